@@ -1,0 +1,53 @@
+"""The `mailnb` command. Errors go to standard error without a traceback, and exit with 1."""
+
+import argparse
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Sequence
+
+from mailnb import __version__
+from mailnb.cli.options import Commands, overrides
+from mailnb.config import Settings
+from mailnb.config.load import load_settings
+from mailnb.errors import MailnbError
+from mailnb.text import printable
+
+GROUPS = ("setup", "serve", "watch", "teach", "classify", "evaluate", "inspect", "backup")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="mailnb", description="A spam filter that learns from moves to and from Junk."
+    )
+    parser.add_argument("--version", action="version", version=f"mailnb {__version__}")
+    commands = Commands(parser)
+    for group in GROUPS:
+        if importlib.util.find_spec(f"mailnb.cli.{group}"):
+            importlib.import_module(f"mailnb.cli.{group}").register(commands)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    # Our arrays are too small to gain from BLAS threads, which cost start-up time and spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    parser = build_parser()
+    args = parser.parse_args(arguments)
+    if args.command is None:
+        parser.print_help(sys.stderr)
+        return 2
+    try:
+        settings = load_settings(args.config, overrides(args)) if args.reads_config else Settings()
+        status: int = args.handler(args, settings)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader, such as `head`, has all it wants. Keep the last flush from complaining.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (MailnbError, OSError) as error:
+        print("mailnb:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return status

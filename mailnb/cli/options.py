@@ -1,0 +1,37 @@
+"""What every command shares: --config, --db, and flags that override settings."""
+
+import argparse
+from collections.abc import Callable
+
+from mailnb.config import Settings
+
+Handler = Callable[[argparse.Namespace, Settings], int]
+
+
+class Commands:
+    """Each module of `cli` adds its commands to this."""
+
+    def __init__(self, parser: argparse.ArgumentParser) -> None:
+        self.parser = parser
+        self._commands = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command")
+
+    def add(
+        self, name: str, handler: Handler, summary: str, *, reads_config: bool = True
+    ) -> argparse.ArgumentParser:
+        """`reads_config=False` is for a command that writes the file or must run without it."""
+        parser = self._commands.add_parser(name, help=summary, description=summary)
+        parser.set_defaults(handler=handler, reads_config=reads_config)
+        parser.add_argument("--config", metavar="FILE", help="the TOML configuration")
+        parser.add_argument(
+            "--db", metavar="PATH_OR_URL", dest="database", help="a file or a SQLAlchemy URL"
+        )
+        return parser
+
+
+def overrides(args: argparse.Namespace) -> dict[str, object]:
+    """The settings given as flags: --db, and each flag whose `dest` is "section.key"."""
+    return {
+        name: value
+        for name, value in vars(args).items()
+        if ("." in name or name == "database") and value is not None
+    }

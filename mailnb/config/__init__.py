@@ -1,0 +1,31 @@
+"""The one typed definition of every setting. `config.load` reads it; the reference is made of it."""
+
+from dataclasses import dataclass, field
+
+from mailnb.config.learning import LearningSettings
+from mailnb.config.model import ModelSettings, PluginSettings, StoreSettings, UserSettings
+from mailnb.config.schema import setting
+from mailnb.config.serve import LimitSettings, PolicySettings, ServeSettings
+from mailnb.config.smtp import SmtpSettings
+from mailnb.config.sockets import SpamdSettings
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The whole configuration file."""
+
+    database: str = setting(
+        "",
+        "A file's path or a SQLAlchemy URL. If empty: /var/lib/mailnb/model.db where that folder "
+        "exists, else mailnb/model.db in the user's data folder.",
+    )
+    serve: ServeSettings = field(default_factory=ServeSettings)
+    smtp: SmtpSettings = field(default_factory=SmtpSettings)
+    spamd: SpamdSettings = field(default_factory=SpamdSettings)
+    limits: LimitSettings = field(default_factory=LimitSettings)
+    policy: PolicySettings = field(default_factory=PolicySettings)
+    learning: LearningSettings = field(default_factory=LearningSettings)
+    users: UserSettings = field(default_factory=UserSettings)
+    model: ModelSettings = field(default_factory=ModelSettings)
+    store: StoreSettings = field(default_factory=StoreSettings)
+    plugins: PluginSettings = field(default_factory=PluginSettings)

@@ -1,0 +1,96 @@
+"""Find and read the configuration: flags beat MAILNB_* variables, which beat the file.
+
+Anything unreadable or mistyped raises ConfigError.
+"""
+
+import dataclasses
+import os
+import tomllib
+import typing
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from mailnb.config import Settings
+from mailnb.config.schema import build, suggestion
+from mailnb.errors import ConfigError
+
+SYSTEM_CONFIG = Path("/etc/mailnb/mailnb.toml")
+SYSTEM_DATABASE = Path("/var/lib/mailnb/model.db")
+
+
+def user_config() -> Path:
+    return _user_folder("XDG_CONFIG_HOME", ".config") / "mailnb.toml"
+
+
+def default_database() -> Path:
+    if SYSTEM_DATABASE.parent.is_dir():
+        return SYSTEM_DATABASE
+    return _user_folder("XDG_DATA_HOME", ".local/share") / "model.db"
+
+
+def find_config(path: str | Path | None = None) -> Path | None:
+    """The file that was asked for, else the system's, else the user's, else none."""
+    if chosen := path or os.environ.get("MAILNB_CONFIG"):
+        return Path(chosen)
+    return next((file for file in (SYSTEM_CONFIG, user_config()) if os.path.exists(file)), None)
+
+
+def load_settings(
+    path: str | Path | None = None, overrides: Mapping[str, object] | None = None
+) -> Settings:
+    """`overrides` maps dotted names, such as "serve.listen", to the values of flags."""
+    file = find_config(path)
+    table = _read(file) if file else {}
+    for name, value in [*_variables(), *(overrides or {}).items()]:
+        section, _, key = name.rpartition(".")
+        inner = table.setdefault(section, {}) if section else table
+        if isinstance(inner, dict):
+            inner[key] = value
+    settings = build(Settings, table)
+    return dataclasses.replace(settings, database=settings.database or str(default_database()))
+
+
+def _user_folder(variable: str, default: str) -> Path:
+    return Path(os.environ.get(variable) or os.path.expanduser(f"~/{default}")) / "mailnb"
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(f"Cannot read the configuration {file}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{file} is not valid TOML: {error}.") from None
+    table = {key.lower(): value for key, value in table.items()}
+    database = table.get("database")
+    if isinstance(database, str) and database.strip() and "://" not in database:
+        # The service and a shell start in different folders, yet must find the same file.
+        table["database"] = str(file.absolute().parent / os.path.expanduser(database.strip()))
+    return table
+
+
+def _variables() -> Iterator[tuple[str, object]]:
+    """MAILNB_DB, and MAILNB_SECTION_KEY for each setting. Commas separate the items of a list."""
+    given = {name: value for name, value in os.environ.items() if name.startswith("MAILNB_")}
+    given.pop("MAILNB_CONFIG", None)
+    if not given:
+        return
+    known: dict[str, tuple[str, object]] = dict.fromkeys(("db", "database"), ("database", str))
+    for section, kind in typing.get_type_hints(Settings).items():
+        if dataclasses.is_dataclass(kind):
+            for key, inner in typing.get_type_hints(kind).items():
+                known[f"{section}_{key}"] = (f"{section}.{key}", typing.get_origin(inner))
+                if section == "serve":  # MAILNB_LISTEN is what --listen leads one to expect
+                    known[key] = known[f"{section}_{key}"]
+    for variable, value in given.items():
+        word = variable.removeprefix("MAILNB_").lower()
+        if word not in known:
+            raise ConfigError(
+                f"The variable {variable} names no setting. {suggestion(word, known)}"
+            )
+        name, origin = known[word]
+        if value:
+            yield name, value.split(",") if origin is tuple else value

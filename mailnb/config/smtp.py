@@ -1,0 +1,8 @@
+"""Settings of the SMTP proxy."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class SmtpSettings:
+    """Settings of the SMTP proxy."""

@@ -1,0 +1,1 @@
+"""The bundled tokenisers and extractors. They use only what `mailnb.plugin` offers anyone."""
