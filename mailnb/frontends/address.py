@@ -1,0 +1,113 @@
+"""Socket addresses as users write them, and listening on them.
+
+A malformed address, or one that cannot be bound, is a `ConfigError` naming the remedy.
+"""
+
+import errno
+import ipaddress
+import os
+import socket
+import stat
+from dataclasses import dataclass
+
+from mailnb.errors import ConfigError
+
+_FORMS = "HOST:PORT, [IPV6]:PORT, unix:PATH, lmtp://HOST:PORT or lmtp:unix:PATH"
+_BACKLOG = 1024
+_BIND_REMEDIES = {
+    errno.EADDRINUSE: "Stop the program that listens there, or choose another address.",
+    errno.EACCES: "Choose a port above 1023 or a folder that this user can write.",
+    errno.EADDRNOTAVAIL: "Use an address of this host.",
+    errno.ENOENT: "Create the socket's folder first.",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    """A TCP endpoint (`host`, `port`) or a Unix socket (`path`), and whether it speaks LMTP."""
+
+    host: str = ""
+    port: int = 0
+    path: str = ""
+    lmtp: bool = False
+
+    @classmethod
+    def parse(cls, text: str) -> "Address":
+        rest = text.strip()
+        lmtp = rest.lower().startswith("lmtp:")
+        if lmtp:
+            rest = rest[len("lmtp:") :].removeprefix("//")
+        if rest.lower().startswith("unix:"):
+            if path := rest[len("unix:") :]:
+                return cls(path=path, lmtp=lmtp)
+        else:
+            host, _, port = rest.rpartition(":")
+            bracketed = host.startswith("[") and host.endswith("]")
+            host = host[1:-1] if bracketed else host
+            host_is_sound = host and (bracketed or ":" not in host) and "/" not in host
+            if host_is_sound and port.isdecimal() and len(port) <= 5 and int(port) <= 65535:
+                return cls(host=host, port=int(port), lmtp=lmtp)
+        raise ConfigError(f"{text!r} is not an address. Write {_FORMS}.")
+
+    def __str__(self) -> str:
+        if self.path:
+            return f"{'lmtp:' if self.lmtp else ''}unix:{self.path}"
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{'lmtp://' if self.lmtp else ''}{host}:{self.port}"
+
+    @property
+    def is_local(self) -> bool:
+        """Whether only this host can reach it. Any name but localhost counts as public."""
+        if self.path or self.host.lower() == "localhost":
+            return True
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return False
+
+    def listen(self, mode: int = 0o660) -> socket.socket:
+        """Return a listening, non-blocking socket. `mode` is a Unix socket's permissions."""
+        try:
+            sock = self._listen_unix(mode) if self.path else self._listen_tcp()
+        except (OSError, UnicodeError) as error:
+            remedy = _BIND_REMEDIES.get(getattr(error, "errno", 0), "Check the address.")
+            raise ConfigError(f"Cannot listen on {self}: {error}. {remedy}") from error
+        sock.setblocking(False)
+        return sock
+
+    def _listen_tcp(self) -> socket.socket:
+        found = socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)
+        # A name with both kinds of address means its IPv4 one, as it does to most mail servers.
+        family, _, protocol, _, endpoint = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+        # asyncio turns Nagle's algorithm off only on sockets that name TCP as their protocol.
+        sock = socket.socket(family, socket.SOCK_STREAM, protocol)
+        try:
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            sock.bind(endpoint)
+            sock.listen(_BACKLOG)
+        except OSError:
+            sock.close()
+            raise
+        return sock
+
+    def _listen_unix(self, mode: int) -> socket.socket:
+        if _is_abandoned(self.path):
+            os.unlink(self.path)
+        sock = socket.socket(socket.AF_UNIX)
+        try:
+            sock.bind(self.path)
+            os.chmod(self.path, mode)  # before listen(), so nobody connects under looser rights
+            sock.listen(_BACKLOG)
+        except OSError:
+            sock.close()
+            raise
+        return sock
+
+
+def _is_abandoned(path: str) -> bool:
+    """Whether `path` is a socket left by a process that has gone."""
+    if not os.path.exists(path) or not stat.S_ISSOCK(os.lstat(path).st_mode):
+        return False
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        return probe.connect_ex(path) == errno.ECONNREFUSED

@@ -1,0 +1,221 @@
+"""What every front end shares: the verdict and policy, the limits' accounts, metrics and the log.
+
+Judging never raises: with no model, or on any fault, the message is `Unsure`. A Gate belongs to
+one event loop. `settings` and `model` may be replaced at any time, so read them at each use.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from mailnb.config import Settings
+from mailnb.errors import StoreError
+from mailnb.frontends.counters import Counters, Frontend, Limit
+from mailnb.frontends.policy import is_never_junk
+from mailnb.mail.message import Message
+from mailnb.mail.stamp import stamp_headers
+from mailnb.text import printable
+
+if TYPE_CHECKING:
+    from mailnb.filter import Filter
+
+_logger = logging.getLogger(__name__)
+
+_NO_IDENTITY = "0" * 32
+_MOST_REASONS = 8
+_LONGEST_LOG_FIELD = 200
+_QUIET_SECONDS = 10.0
+
+
+class Decision(NamedTuple):
+    """What to do with one message."""
+
+    label: str
+    score: float
+    threshold: float
+    identity: str
+    headers: list[tuple[str, str]]
+    """The stamp, top first."""
+    subject_tag: str = ""
+    """To put before the subject; empty unless the message is spam and the policy has a tag."""
+    reject: bool = False
+    reasons: Sequence[tuple[str, float]] = ()
+    """The strongest evidence and its weight, when asked for."""
+    note: str = ""
+    """For the log: why the verdict is not the model's own."""
+
+
+class Gate:
+    def __init__(
+        self,
+        settings: Settings,
+        model: "Filter | None",
+        counters: Counters | None = None,
+        log: Callable[[str], None] = _logger.info,
+    ) -> None:
+        self.settings = settings
+        self.model = model
+        self.counters = counters or Counters()
+        self.connections = 0
+        self.bytes_in_flight = 0
+        self._log = log
+        self._clients: dict[str, int] = {}
+        self._quiet_until: dict[str, float] = {}
+        self._teacher = ThreadPoolExecutor(1, "teach")
+
+    def judge(self, raw: bytes, recipients: Sequence[str], *, explain: bool = False) -> Decision:
+        """Decide on a message, or on the first part of one too large to hold.
+
+        One recipient gets their own verdict; none or several get the shared one.
+        """
+        identity = _NO_IDENTITY
+        try:
+            message = Message(raw, arriving=True)
+            identity = message.identity
+            if self.model is not None:
+                return self._judge(self.model, message, recipients, explain)
+            note = "no-database"
+        except Exception:
+            note = "scoring-failed"
+            if self._is_news(note):
+                _logger.exception("Scoring failed, so the message passes as Unsure")
+        self.counters.scoring_failed()
+        threshold = self.settings.model.spam_threshold
+        headers = stamp_headers(identity, "unsure", 0.0, threshold)
+        return Decision("unsure", 0.0, threshold, identity, headers, note=note)
+
+    def _judge(
+        self, model: "Filter", message: Message, recipients: Sequence[str], explain: bool
+    ) -> Decision:
+        policy = self.settings.policy
+        user = recipients[0] if len(recipients) == 1 else None
+        reasons: list[tuple[str, float]] = []
+        if explain or policy.reasons_header:
+            explanation = model.explain(message, user)
+            verdict = explanation.verdict
+            strongest = explanation.reasons[:_MOST_REASONS]
+            reasons = [(f"{reason.field}:{reason.text}", reason.weight) for reason in strongest]
+        else:
+            verdict = model.classify(message, user)
+        label, score, threshold, note = verdict.label, verdict.score, verdict.threshold, ""
+        if label != "ham" and policy.never_junk and is_never_junk(message, policy):
+            # Exim and Sieve's spamtest go by the score alone, so it has to agree with the label.
+            label, note = "ham", "never-junk"
+            score = min(score, self.settings.model.ham_threshold)
+        spam = label == "spam"
+        tag = policy.subject_tag if spam else ""
+        reject = spam and policy.reject_score is not None and score >= policy.reject_score
+        shown = reasons if policy.reasons_header else ()
+        identity = message.identity
+        headers = stamp_headers(identity, label, score, threshold, subject_tag=tag, reasons=shown)
+        return Decision(label, score, threshold, identity, headers, tag, reject, reasons, note)
+
+    async def teach(
+        self, raw: bytes, label: Literal["spam", "ham"] | None, user: str | None
+    ) -> bool:
+        """Learn a message, or forget it if `label` is None, and say whether anything changed.
+
+        Raises `StoreError` while the database is away.
+        """
+        model = self.model
+        if model is None:
+            raise StoreError("The database is not available. Try again later.")
+
+        def change_model() -> bool:
+            if label is None:
+                return model.forget(raw, user)
+            return model.learn(raw, label, user, origin="spamd") in ("learned", "replaced")
+
+        return await asyncio.get_running_loop().run_in_executor(self._teacher, change_model)
+
+    def answered(
+        self,
+        frontend: Frontend,
+        decision: Decision,
+        reply: str,
+        *,
+        started: float,
+        size: int,
+        client: str = "",
+        sender: str = "",
+        recipients: Sequence[str] = (),
+    ) -> None:
+        """Log and count one message. Call it once, whatever became of the message.
+
+        `reply` is the next hop's, or ours, and opens with its SMTP code if it is a failure.
+        `started` is `time.monotonic()` when the last byte of the message came.
+        """
+        took = time.monotonic() - started
+        self.counters.message(frontend, decision.label, reply, size, took)
+        # A deferred message comes back, and would be counted twice.
+        if self.model is not None and not reply.startswith("4"):
+            self.model.tally(decision.label)
+        to = _quoted(recipients[0] if recipients else "")
+        if len(recipients) > 1:
+            to += f" recipients={len(recipients)}"
+        note = decision.note and f" note={decision.note}"
+        self._log(
+            f"{frontend} id={decision.identity} verdict={decision.label} "
+            f"score={decision.score:.2f}{note} size={size} ms={took * 1000:.1f} "
+            f"client={_quoted(client)} from={_quoted(sender)} to={to} reply={_quoted(reply)}"
+        )
+
+    def admit(self, client: str) -> bool:
+        """Count a new connection, or return False at a limit. Pair True with `leave`.
+
+        `client` is an IP address; "" (a Unix socket, or a peer that speaks for many) has no
+        limit of its own.
+        """
+        limits = self.settings.limits
+        from_client = self._clients.get(client, 0)
+        if self.connections >= limits.connections:
+            self.limit_reached("connections", client)
+            return False
+        if client and from_client >= limits.connections_per_client:
+            self.limit_reached("client", client)
+            return False
+        self._clients[client] = from_client + 1
+        self.connections += 1
+        self.counters.set_connections(self.connections)
+        return True
+
+    def leave(self, client: str) -> None:
+        if remaining := self._clients.pop(client) - 1:
+            self._clients[client] = remaining
+        self.connections -= 1
+        self.counters.set_connections(self.connections)
+
+    def reserve(self, size: int) -> bool:
+        """Count `size` more bytes of mail held, or return False. Pair True with `release`."""
+        if self.bytes_in_flight + size > self.settings.limits.bytes_in_flight:
+            return False
+        self.bytes_in_flight += size
+        self.counters.set_bytes_held(self.bytes_in_flight)
+        return True
+
+    def release(self, size: int) -> None:
+        self.bytes_in_flight -= size
+        self.counters.set_bytes_held(self.bytes_in_flight)
+
+    def limit_reached(self, limit: Limit, client: str = "") -> None:
+        """Count and log a refusal. `admit` does so for its own two limits."""
+        self.counters.limit_reached(limit)
+        if self._is_news(limit):
+            _logger.warning("Limit reached: %s, client=%s", limit, _quoted(client))
+
+    def _is_news(self, topic: str) -> bool:
+        """True at most once in a while for each topic, so that a flood cannot fill the log."""
+        now = time.monotonic()
+        if now < self._quiet_until.get(topic, 0.0):
+            return False
+        self._quiet_until[topic] = now + _QUIET_SECONDS
+        return True
+
+
+def _quoted(text: str) -> str:
+    """One bounded log field that cannot pass for another field or another line."""
+    text = printable(text[:_LONGEST_LOG_FIELD])
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
