@@ -1,8 +1,70 @@
 """Settings of learning from folders."""
 
-from dataclasses import dataclass
+from dataclasses import MISSING, dataclass
+from typing import Literal
+
+from mailnb.config.schema import setting
+from mailnb.errors import ConfigError
+
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+@dataclass(frozen=True)
+class ImapSettings:
+    """One IMAP account, or many behind a master user. Write each as [[learning.imap]]."""
+
+    host: str = setting(MISSING, "The server's name, as it stands in its certificate.")  # type: ignore[assignment]
+    login: str = setting(MISSING, "The account's name, or the master user's.")  # type: ignore[assignment]
+    password_file: str = setting(
+        MISSING,  # type: ignore[arg-type]
+        "A file that holds the password: an absolute path, or the name of a systemd credential.",
+    )
+    users: tuple[str, ...] = setting(
+        (), "If given, `login` is a master user, and these are the accounts that it opens."
+    )
+    security: Literal["tls", "starttls", "none"] = setting(
+        "tls", "The certificate is always verified. `none` is allowed for loopback only."
+    )
+    port: int | None = setting(None, "If unset: 993 for `tls`, else 143.", least=1, most=65535)
+    ca_file: str = setting("", "Trust the certificates in this file instead of the system's.")
+    idle: bool = setting(
+        True,
+        "Keep a connection open for each account, to hear of moves to and from Junk at once. "
+        "If false, connect only to poll.",
+    )
+    poll_seconds: float = setting(
+        60.0, "How often every folder is checked for changes.", least=0.1, most=1500
+    )
+
+    def __post_init__(self) -> None:
+        if self.security == "none" and self.host.lower() not in LOOPBACK:
+            raise ConfigError(
+                f"learning.imap would send the password to {self.host} unencrypted. "
+                'Set security to "tls" or "starttls".'
+            )
 
 
 @dataclass(frozen=True)
 class LearningSettings:
-    """Settings of learning from folders."""
+    """Where users' mail is, and what their folders mean."""
+
+    maildirs: tuple[str, ...] = setting(
+        (),
+        "Maildirs to learn from. A pattern such as /var/vmail/{domain}/{local}/Maildir or "
+        "/home/{user}/Maildir names each one's user; a plain path teaches the shared model.",
+    )
+    imap: tuple[ImapSettings, ...] = setting((), "IMAP accounts to learn from.")
+    catch_up_seconds: float = setting(
+        600.0,
+        "How often Maildirs are checked for changes that raised no event. Lower it on NFS.",
+        least=0.1,
+        most=86400,
+    )
+    junk_folders: tuple[str, ...] = setting(
+        (), 'More junk folders, such as "Quarantine" or "Archive/Spam". They beat built-in names.'
+    )
+    trash_folders: tuple[str, ...] = setting((), "More folders that hold deleted mail.")
+    neutral_folders: tuple[str, ...] = setting((), "More folders that teach nothing.")
+    ordinary_folders: tuple[str, ...] = setting(
+        (), "Folders that are ordinary, although their name is a built-in junk or neutral one."
+    )
