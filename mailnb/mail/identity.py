@@ -1,0 +1,39 @@
+"""A message's identity: 32 hex digits, in two halves.
+
+The first half digests only what every delivery keeps: the subject and the body, less white space.
+The second tells apart messages that agree in those, by fields that a mail server may rewrite.
+A stamp carries the identity, and is believed only if its first half matches the message.
+"""
+
+import re
+
+from xxhash import xxh3_64_hexdigest
+
+from mailnb.mail.layout import Layout
+
+_SPACE = b" \t\r\n\0"
+# A bounded start is all that is known when a huge message is stamped on its way through.
+_BODY_START = 1 << 20
+_BODY_END = 1 << 15
+_CHUNK = 1 << 18
+_NAMING_FIELD = re.compile(
+    rb"\n(?=[mfdtc])(message-id|from|date|to|cc)[ \t]*+:(.*+(?:\n[ \t].*+)*+)", re.IGNORECASE
+)
+
+
+def identify(layout: Layout, raw: bytes, body_start: int) -> str:
+    subject = layout.key_fields.get(b"subject", b"").translate(None, _SPACE)
+    names = [name.lower() + value for name, value in _NAMING_FIELD.findall(layout.fields)]
+    body = layout.stray.translate(None, _SPACE)
+    for start in range(body_start, len(raw), _CHUNK):
+        body += raw[start : start + _CHUNK].translate(None, _SPACE)
+        if len(body) > _BODY_START:
+            body = body[:_BODY_START]
+            names.append(raw[-_CHUNK:].translate(None, _SPACE)[-_BODY_END:])
+            break
+    naming = b"\1".join(names).translate(None, _SPACE)
+    return xxh3_64_hexdigest(subject + b"\n" + body) + xxh3_64_hexdigest(naming)
+
+
+def same_content(identity: str, other: str) -> bool:
+    return identity[:16] == other[:16]

@@ -1,0 +1,45 @@
+"""Split a message into the header fields that its sender wrote, and its body.
+
+The result is the same at the proxy and in a mailbox, whatever delivery did to line endings, the
+blank line, or the headers named here.
+"""
+
+import re
+from typing import NamedTuple
+
+from mailnb.mail.stamp import without_spam_headers
+
+# Added, dropped or rewritten by delivery, by mailbox formats or by mail clients. Some of them
+# record which folder the message is in, which would teach the model its own labels.
+_VOLATILE = re.compile(
+    rb"\n(?=[bcdelrsx])(?:return-path|delivered-to|delivery-date|envelope-to|(?:resent-)?bcc|status"
+    rb"|content-length|lines|x-(?:original-to|envelope-(?:to|from)|status|keywords|uidl?|imap(?:base)?"
+    rb"|mozilla-[\w-]+|account-key|gmail-labels|gm-thrid|sieve[\w-]*|spam[!-9;-~]*+))"
+    rb"[ \t]*+:.*+(?:\n[ \t].*+)*+",
+    re.IGNORECASE,
+)
+_NOT_A_FIELD = re.compile(rb"\n(?![!-9;-~]++[ \t]*+:|[ \t])")
+_LEAD_IN = re.compile(rb"(?:\nFrom (?![ \t]*:).*+)?((?:\n[ \t].*+)*+)")
+_KEY_FIELD = re.compile(
+    rb"\n(?=[cs])(subject|content-(?:type|transfer-encoding|disposition))[ \t]*+:(.*+(?:\n[ \t].*+)*+)",
+    re.IGNORECASE,
+)
+
+
+class Layout(NamedTuple):
+    fields: bytes  # each line is led by LF
+    stray: bytes  # lines before the blank one that are no header fields; they begin the body
+    key_fields: dict[bytes, bytes]  # the first Subject and the MIME fields, by lower-case name
+
+
+def lay_out(lines: bytes) -> Layout:
+    """`lines` is all that precedes the blank line, each line led by LF."""
+    stray = b""
+    if lines.startswith((b"\n ", b"\n\t", b"\nFrom ")) and (lead_in := _LEAD_IN.match(lines)):
+        stray, lines = lead_in[1], lines[lead_in.end() :]
+    if end := _NOT_A_FIELD.search(lines):
+        stray += without_spam_headers(lines[end.start() :])
+        lines = lines[: end.start()]
+    fields = _VOLATILE.sub(b"", lines)
+    key_fields = {name.lower(): value for name, value in reversed(_KEY_FIELD.findall(fields))}
+    return Layout(fields, stray, key_fields)

@@ -1,0 +1,111 @@
+"""Write our headers onto a message, and find them again later. Only bytes are edited."""
+
+import math
+import re
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+from urllib.parse import quote
+
+from mailnb.bayes.corrected import sigmoid
+from mailnb.mail.lines import header_end
+
+Verdicts = Literal["spam", "ham", "unsure"]
+
+MARKER = "X-Spam-Mailnb"
+# A milter is not shown its own server's Received header, yet that ends up under the stamp.
+UNSEEN_RECEIVED = ("X-Spam-Unseen", "Received")
+_ANSWERS = {"spam": "Yes", "ham": "No", "unsure": "Unsure"}
+_MOST_STARS = 50
+_LONGEST_REASONS = 900  # RFC 5322 section 2.1.1 allows a line 998 characters
+
+# Postfix turns "X-Spam : No" into a real header, so white space may precede the colon.
+_SPAM_HEADER = re.compile(rb"\nx-spam[!-9;-~]*+[ \t]*+:.*+(?:\n[ \t].*+)*+", re.IGNORECASE)
+_SUBJECT = re.compile(rb"\nsubject[ \t]*:[ \t]?", re.IGNORECASE)
+_RECEIVED = re.compile(rb"\nreceived:.*+(?:\n[ \t].*+)*+", re.IGNORECASE)
+_MARK = re.compile(
+    rb"\n%b: v=1; verdict=(spam|ham|unsure); p=[0-9.]+; id=([0-9a-f]{32});(?: tag=(\d{1,3});)?"
+    % MARKER.encode()
+)
+
+
+class Mark(NamedTuple):
+    """What a stamp claims. `Message` checks the claim."""
+
+    verdict: Verdicts
+    identity: str
+    above: bytes  # the header lines that delivery added, and the stamp
+    below: bytes  # the header lines under the stamp, as they arrived
+
+
+def is_spam_header(name: str | bytes) -> bool:
+    return name[:6].lower() in ("x-spam", b"x-spam")
+
+
+def without_spam_headers(lines: bytes) -> bytes:
+    """Each of `lines` is led by LF, rather than ended by it."""
+    return _SPAM_HEADER.sub(b"", lines)
+
+
+def stamp_headers(
+    identity: str,
+    label: Verdicts,
+    score: float,
+    threshold: float,
+    *,
+    subject_tag: str = "",
+    reasons: Iterable[str] = (),
+) -> list[tuple[str, str]]:
+    """Our headers, top first. `subject_tag` is the tag that this message's subject is given."""
+    answer = _ANSWERS[label]
+    headers = [("X-Spam", answer)]
+    if label == "spam":
+        headers.append(("X-Spam-Flag", "YES"))
+    # Rounded down: whoever compares the two numbers must not find spam where we did not.
+    shown = math.floor(score * 10) / 10
+    headers.append(("X-Spam-Status", f"{answer}, score={shown:.1f} required={threshold:.1f}"))
+    headers.append(("X-Spam-Level", "*" * int(min(score, _MOST_STARS))))
+    if listed := ", ".join(quote(reason, " :+@/()", errors="replace") for reason in reasons):
+        headers.append(("X-Spam-Reasons", listed[:_LONGEST_REASONS]))
+    tag = f" tag={len(subject_tag.encode())};" if subject_tag else ""
+    # Last, because a message whose first line is indented continues the header above it, and
+    # this is the one header that no filing rule compares.
+    mark = f"v=1; verdict={label}; p={sigmoid(score):.4f}; id={identity};{tag}"
+    return [*headers, (MARKER, mark)]
+
+
+def restamp(
+    raw: bytes,
+    headers: Iterable[tuple[str, str]],
+    *,
+    subject_tag: str = "",
+    newline: bytes = b"\r\n",
+) -> tuple[bytes, memoryview]:
+    """Return `headers` and the header block less every X-Spam* header, then the untouched rest.
+
+    The block runs to the first empty line even past a line that is no header, because that is
+    where Dovecot's Sieve stops looking.
+    """
+    end = header_end(raw)
+    lines = without_spam_headers(b"\n" + raw[:end])
+    if subject_tag:
+        tag = subject_tag.encode()
+        lines, found = _SUBJECT.subn(lambda name: name[0] + tag + b" ", lines, count=1)
+        if not found:
+            headers = [("Subject", subject_tag), *headers]
+    stamp = b"".join([f"{name}: {value}".encode() + newline for name, value in headers])
+    return stamp + lines[1:], memoryview(raw)[end:]
+
+
+def find_mark(lines: bytes) -> Mark | None:
+    """The topmost stamp among header lines that are each led by LF."""
+    mark = _MARK.search(lines)
+    if not mark:
+        return None
+    below = lines[mark.end() :]
+    if "\n{}: {}".format(*UNSEEN_RECEIVED).encode() in lines:
+        below = _RECEIVED.sub(b"", below, count=1)
+    if mark[3] and (subject := _SUBJECT.search(below)):
+        tag_end = subject.end() + int(mark[3])
+        below = below[: subject.end()] + below[tag_end:].removeprefix(b" ")
+    verdict: Verdicts = mark[1].decode()  # type: ignore[assignment]
+    return Mark(verdict, mark[2].decode(), lines[: mark.start()], below)
