@@ -1,0 +1,61 @@
+"""References to messages: small enough to list by the million and to send to a worker process."""
+
+import os
+from codecs import BOM_UTF8
+from dataclasses import dataclass
+
+from mailnb.errors import SourceError
+from mailnb.mail.mailboxes import mbox
+from mailnb.mail.mailboxes.files import read_message_file, unreadable
+
+
+@dataclass
+class Item:
+    """One message. `source` is its file's path, or PATH:N for the Nth of an mbox."""
+
+    source: str
+
+    def read(self) -> bytes:
+        """The message, or SourceError."""
+        if raw := read_message_file(self.source).removeprefix(BOM_UTF8):
+            return raw
+        raise unreadable(self.source, "it is empty")
+
+
+@dataclass
+class MboxItem(Item):
+    """A stretch of an uncompressed mbox file."""
+
+    path: str
+    offset: int
+    size: int
+
+    def read(self) -> bytes:
+        try:
+            with open(self.path, "rb", buffering=0) as file:
+                entry = os.pread(file.fileno(), self.size, self.offset)
+        except OSError as error:
+            raise unreadable(self.source, error) from None
+        if len(entry) < self.size or not entry.startswith(b"From "):
+            raise unreadable(self.source, "the mbox changed while it was read. Run this again")
+        return mbox.message_of(entry)
+
+
+@dataclass
+class HeldItem(Item):
+    """A message from a pipe or a compressed mbox, neither of which can be read again."""
+
+    raw: bytes
+
+    def read(self) -> bytes:
+        return self.raw
+
+
+@dataclass
+class FailedItem(Item):
+    """Stands where mail could not be listed."""
+
+    problem: str
+
+    def read(self) -> bytes:
+        raise SourceError(self.problem)
