@@ -16,7 +16,7 @@ from mailnb.errors import StoreError
 from mailnb.frontends.counters import Counters, Frontend, Limit
 from mailnb.frontends.policy import is_never_junk
 from mailnb.mail.message import Message
-from mailnb.mail.stamp import stamp_headers
+from mailnb.mail.stamp import Verdicts, stamp_headers
 from mailnb.text import printable
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ _QUIET_SECONDS = 10.0
 class Decision(NamedTuple):
     """What to do with one message."""
 
-    label: str
+    label: Verdicts
     score: float
     threshold: float
     identity: str
@@ -108,7 +108,7 @@ class Gate:
         spam = label == "spam"
         tag = policy.subject_tag if spam else ""
         reject = spam and policy.reject_score is not None and score >= policy.reject_score
-        shown = reasons if policy.reasons_header else ()
+        shown = [f"{text} ({weight:+.1f})" for text, weight in reasons if policy.reasons_header]
         identity = message.identity
         headers = stamp_headers(identity, label, score, threshold, subject_tag=tag, reasons=shown)
         return Decision(label, score, threshold, identity, headers, tag, reject, reasons, note)

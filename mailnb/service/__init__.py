@@ -1,0 +1,4 @@
+"""The running service: a supervisor that holds the sockets, and the workers that it forks.
+
+Start at `supervisor.Supervisor`.
+"""

@@ -1,0 +1,52 @@
+"""Open the model in a child of the supervisor, however long the database stays away."""
+
+import logging
+import socket
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from mailnb.config import Settings
+from mailnb.errors import StoreError
+from mailnb.filter import Filter
+from mailnb.service.child import Link
+
+_logger = logging.getLogger(__name__)
+
+RETRY_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a set of children is to run."""
+
+    settings: Settings
+    share: Path | None
+    banned: Mapping[str, str]
+    """Plugins that the watchdog has switched off, each with what it did."""
+
+
+def open_model(plan: Plan, link: Link) -> Filter | None:
+    """Try once. A fault of the database goes to the log and the report; any other is raised."""
+    plugins = plan.settings.plugins
+    plugins = replace(
+        plugins,
+        enable=tuple(name for name in plugins.enable if name not in plan.banned),
+        disable=(*plugins.disable, *plan.banned),
+    )
+    settings = replace(plan.settings, plugins=plugins)
+    try:
+        model = Filter.open(settings.database, settings, share=plan.share)
+    except (StoreError, OSError) as error:
+        if (fault := str(error)[:1000]) != link.report.database_fault:
+            _logger.error("The database cannot be opened, and will be tried again: %s", fault)
+        link.report.database_fault = fault
+        return None
+    model.plugins.marker = link.marker
+    faults = "; ".join(f"plugin {name} {deed}" for name, deed in plan.banned.items())
+    advice = faults and f"{faults}. Off until the service is reloaded or restarted."
+    # By host, so that a healthy one does not clear another's report from a common database.
+    model.report_problem(f"watchdog on {socket.gethostname()}", advice or None)
+    link.report.plugins = list(model.plugins.names)
+    link.report.database_fault = ""
+    return model

@@ -1,0 +1,125 @@
+"""A worker: one event loop that runs every front end on one Gate, until SIGTERM.
+
+Without a database it still passes mail, as Unsure, and takes up the model as soon as it opens.
+"""
+
+import asyncio
+import contextlib
+import gc
+import importlib
+import logging
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+import uvloop
+
+from mailnb.errors import StoreError
+from mailnb.filter import Filter
+from mailnb.frontends import Listener
+from mailnb.frontends.gate import Gate
+from mailnb.service.child import BEAT_SECONDS, Link
+from mailnb.service.metrics import model_gauges
+from mailnb.service.opening import RETRY_SECONDS, Plan, open_model
+from mailnb.service.sockets import Endpoints
+
+T = TypeVar("T")
+_logger = logging.getLogger(__name__)
+
+# Clients wait in the backlog for the model, but not for so long that they give up.
+_OPENING_SECONDS = 10.0
+_CLOSING_SECONDS = 3.0
+_GAUGE_SECONDS = 15.0
+# How long a background thread may keep the loop waiting for the interpreter. The default is 5 ms.
+_SWITCH_SECONDS = 0.0005
+
+
+def run_worker(plan: Plan, endpoints: Endpoints, needs_model: bool, link: Link) -> None:
+    """With `needs_model`, fail rather than serve without one: an older worker can carry on."""
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    # Not `asyncio.run`, which would go on to wait for sessions that outlasted the drain.
+    loop = uvloop.new_event_loop()
+    loop.run_until_complete(_Worker(plan, endpoints, link).run(needs_model))
+
+
+class _Worker:
+    def __init__(self, plan: Plan, endpoints: Endpoints, link: Link) -> None:
+        self._plan, self._endpoints, self._link = plan, endpoints, link
+        self._gate = Gate(plan.settings, None, link.counters, link.log.line)
+
+    async def run(self, needs_model: bool) -> None:
+        self._beat()
+        opening = _in_thread(self._open)
+        await asyncio.wait([opening], timeout=None if needs_model else _OPENING_SECONDS)
+        if opening.done() and not opening.result() and needs_model:
+            raise StoreError(self._link.report.database_fault)
+
+        stop = asyncio.Event()
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
+        listeners: list[Listener] = []
+        for role, (address, sock) in self._endpoints.items():
+            frontend = importlib.import_module(f"mailnb.frontends.{role}")
+            listeners.append(await frontend.start(self._gate, sock, address))
+        gc.freeze()  # what exists now lasts for good, and need not lengthen each collection
+        self._link.report.ready = True
+        self._link.beat()
+
+        keeping = asyncio.create_task(self._keep_model(opening))
+        stopping = asyncio.create_task(stop.wait())
+        await asyncio.wait([keeping, stopping], return_when=asyncio.FIRST_COMPLETED)
+        await self._finish(listeners)
+        if keeping.done():
+            keeping.result()
+
+    def _beat(self) -> None:
+        """On the loop, so that the heartbeat stops when the loop does."""
+        asyncio.get_running_loop().call_later(BEAT_SECONDS, self._beat)
+        self._link.beat()
+
+    def _open(self) -> Filter | None:
+        self._gate.model = open_model(self._plan, self._link)
+        return self._gate.model
+
+    async def _keep_model(self, opening: asyncio.Future[Filter | None]) -> None:
+        """Open the model at last, then keep its gauges fresh. Ends only by raising."""
+        if (model := await opening) is None:
+            _logger.warning("Mail passes as Unsure until the database opens")
+            while model is None:
+                await asyncio.sleep(RETRY_SECONDS)
+                model = await _in_thread(self._open)
+            _logger.info("The database is open, and mail is scored again")
+        while True:
+            if self._plan.settings.serve.metrics:
+                self._link.report.gauges = await _in_thread(lambda: model_gauges(model))
+            await asyncio.sleep(_GAUGE_SECONDS)
+
+    async def _finish(self, listeners: list[Listener]) -> None:
+        drains = [asyncio.create_task(listener.drain()) for listener in listeners]
+        _, late = await asyncio.wait(drains, timeout=self._plan.settings.serve.drain_seconds)
+        if late and self._gate.connections:
+            _logger.warning(
+                "Cutting off %d connections after serve.drain_seconds; their senders will retry",
+                self._gate.connections,
+            )
+        if model := self._gate.model:
+            # Closing stores the day's tallies, which are not worth waiting out a locked database.
+            with contextlib.suppress(StoreError, TimeoutError):
+                await asyncio.wait_for(_in_thread(model.close), _CLOSING_SECONDS)
+
+
+def _in_thread(work: Callable[[], T]) -> asyncio.Future[T]:
+    """On a thread of its own: a stuck call must not hold up the next, as it might in a pool."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        future.set_running_or_notify_cancel()
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return asyncio.wrap_future(future)
