@@ -1,0 +1,132 @@
+"""`watch` and `retrain`: learning from mailboxes."""
+
+import argparse
+import itertools
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from mailnb.cli.options import Commands, overrides
+from mailnb.cli.progress import progress
+from mailnb.config import Settings
+from mailnb.config.load import load_settings
+from mailnb.errors import ConfigError, SourceError
+from mailnb.text import printable
+
+if TYPE_CHECKING:
+    from mailnb.feedback.engine import Engine
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add("watch", watch, "Learn from what users do with their mail")
+    _add_maildir(parser)
+    parser.add_argument("--once", action="store_true", help="catch up and exit")
+    parser.add_argument(
+        "--dry-run", action="store_true", help="list what catching up would teach, and exit"
+    )
+
+
+def _add_maildir(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--maildir",
+        metavar="PATTERN",
+        dest="learning.maildirs",
+        action="append",
+        help="a Maildir, or many: /var/vmail/{domain}/{local}/Maildir; may be repeated",
+    )
+
+
+def watch(args: argparse.Namespace, settings: Settings) -> int:
+    from mailnb.feedback import once
+    from mailnb.feedback.engine import Engine
+    from mailnb.filter import Filter
+    from mailnb.service.log import start_logging
+
+    start_logging()
+    _check_sources(settings)
+    if not args.once and not args.dry_run:
+        _watch_until_stopped(args, settings)
+        return 0
+    with Filter.open(settings.database, settings) as model:
+        engine = Engine(model, settings, dry_run=args.dry_run)
+        if args.dry_run:
+            _show_plan(engine)
+        else:
+            _with_progress(once.catch_up(engine))
+            print(f"Learned {engine.taught['ham']} ham and {engine.taught['spam']} spam.")
+    if engine.failures:
+        raise SourceError("Some mailboxes could not be read, as said above.")
+    return 0
+
+
+def _check_sources(settings: Settings) -> None:
+    import os
+
+    from mailnb.feedback.pattern import Pattern
+
+    if not settings.learning.maildirs and not settings.learning.imap:
+        raise ConfigError(
+            "There is no mail to learn from. Give --maildir PATTERN, or set "
+            "learning.maildirs or [[learning.imap]] in the configuration."
+        )
+    for pattern in map(Pattern, settings.learning.maildirs):
+        if not os.path.isdir(pattern.base):
+            raise ConfigError(f"{pattern.base} is not a directory that can be reached.")
+
+
+def _with_progress(steps: Iterable[int]) -> None:
+    for _ in progress(itertools.chain.from_iterable(map(range, steps)), label="Reading"):
+        pass
+
+
+def _show_plan(engine: "Engine") -> None:
+    from mailnb.feedback import once
+
+    for lesson, user, origin, source in once.plan(engine):
+        kind = "confirmation" if lesson.confirmation else "correction"
+        print(lesson.label, kind, user or "-", origin, printable(source), sep="\t")
+        engine.taught[lesson.label] += 1
+    ham, spam = engine.taught["ham"], engine.taught["spam"]
+    print(f"Would teach {ham} ham and {spam} spam.", file=sys.stderr)
+
+
+def _watch_until_stopped(args: argparse.Namespace, settings: Settings) -> None:
+    """SIGTERM and SIGINT stop it. SIGHUP starts it again with the configuration as it is now."""
+    import logging
+    import signal
+    import threading
+
+    from mailnb.feedback import run_watcher
+    from mailnb.filter import Filter
+    from mailnb.service.systemd import notify
+
+    log = logging.getLogger(__name__)
+    wanted = settings
+    stop, leaving = threading.Event(), threading.Event()
+
+    def leave(*_: object) -> None:
+        leaving.set()
+        stop.set()
+
+    def reload(*_: object) -> None:
+        nonlocal wanted
+        try:
+            fresh = load_settings(args.config, overrides(args))
+            _check_sources(fresh)
+        except ConfigError as error:
+            log.error("Keeping the old configuration: %s", error)
+        else:
+            wanted = fresh
+            stop.set()
+
+    signal.signal(signal.SIGTERM, leave)
+    signal.signal(signal.SIGINT, leave)
+    signal.signal(signal.SIGHUP, reload)
+    while not leaving.is_set():
+        stop, settings = threading.Event(), wanted
+        with Filter.open(settings.database, settings) as model:
+            notify("READY=1")
+            log.info("Learning from mailboxes into %s", model.database.url)
+            if wanted is settings and not leaving.is_set():
+                run_watcher(model, settings, stop, lambda: notify("WATCHDOG=1"))
+    notify("STOPPING=1")

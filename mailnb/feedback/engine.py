@@ -1,0 +1,133 @@
+"""The steps that every way of running shares: find mailboxes, survey them, teach, tell of trouble.
+
+A source's failure is logged, shown in `status` and contained. StoreError is left to the caller.
+"""
+
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from mailnb.config import Settings
+from mailnb.errors import SourceError, StoreError
+from mailnb.feedback.folders import Roles
+from mailnb.feedback.imap import ImapAccount
+from mailnb.feedback.maildir import Maildir, Observer
+from mailnb.feedback.pattern import Pattern
+from mailnb.feedback.source import Mailbox
+from mailnb.feedback.survey import Survey, mailbox_id
+from mailnb.feedback.teach import owed_rows, teach, with_mail
+from mailnb.filter import Filter, Outcome
+from mailnb.store import sightings
+from mailnb.store.sightings import Outdated
+from mailnb.text import printable
+
+log = logging.getLogger(__name__)
+
+
+class Troubles:
+    """What is wrong now. However many mailboxes are broken, `status` gets a line for each kind."""
+
+    def __init__(self, model: Filter | None) -> None:
+        self._model = model
+        self._kinds: dict[str, dict[str, str]] = {}
+        self._lock = threading.Lock()
+
+    def set(self, kind: str, place: str, trouble: object | None) -> None:
+        text = None if trouble is None else printable(str(trouble), 500)
+        with self._lock:
+            first = kind not in self._kinds  # which clears what an earlier run reported
+            places = self._kinds.setdefault(kind, {})
+            if places.get(place) == text and not first:
+                return
+            if text:
+                places[place] = text
+                log.warning("%s", text)
+            elif places.pop(place, None):
+                log.info("%s is in order again", printable(place))
+            summary = next(iter(places.values()), None)
+            if len(places) > 1:
+                summary = f"{summary} ({len(places) - 1} more like this are in the log.)"
+            if self._model:
+                self._model.report_problem(kind, summary)
+
+    def keep_only(self, kind: str, places: Iterable[str]) -> None:
+        for place in self._kinds.get(kind, {}).keys() - set(places):
+            self.set(kind, place, None)
+
+
+class Engine:
+    def __init__(self, model: Filter, settings: Settings, *, dry_run: bool = False) -> None:
+        self.model, self.dry_run = model, dry_run
+        self.troubles = Troubles(None if dry_run else model)
+        self.patterns = [Pattern(text) for text in settings.learning.maildirs]
+        self.taught: Counter[str] = Counter()
+        self.failures = 0  # of patterns and whole mailboxes, not of single messages
+        self._roles = Roles(settings.learning)
+        self.accounts = [
+            ImapAccount(server, account, model.user_name(account), self._roles)
+            for server in settings.learning.imap
+            for account in dict.fromkeys(server.users or [server.login])
+        ]
+
+    def find_maildirs(self, observe: Observer = lambda path: None) -> dict[int, Maildir]:
+        """A Maildir that several patterns match belongs to the first."""
+        found: dict[str, Maildir] = {}
+        for pattern in self.patterns:
+            errors = []
+            try:
+                for each in pattern.find(self.model.user_name, self._roles, observe):
+                    if isinstance(each, SourceError):
+                        errors.append(each)
+                    else:
+                        found.setdefault(each.address, each)
+            except SourceError as error:
+                errors.append(error)
+            self.failures += len(errors)
+            self.troubles.set(f"maildir {pattern.text}", pattern.text, next(iter(errors), None))
+        self.troubles.keep_only("maildirs", found)
+        return {mailbox_id(maildir): maildir for maildir in found.values()}
+
+    def survey(self, survey: Survey) -> Iterator[int]:
+        """Run a survey, and put the mailbox's state in `status`."""
+        try:
+            yield from survey.run()
+        except SourceError as error:
+            self.failures += 1
+            self.report(survey.mailbox, error)
+            return
+        except (Outdated, StoreError):
+            raise
+        except Exception as error:  # one odd mailbox must not end everyone's learning
+            log.exception("Cannot survey %s", printable(survey.mailbox.address))
+            self.failures += 1
+            self.report(survey.mailbox, f"Cannot survey {survey.mailbox.address}: {error!r}")
+            return
+        for unreadable in survey.unreadable[1:10]:
+            log.warning("%s", printable(str(unreadable)))
+        self.report(survey.mailbox, next(iter(survey.unreadable), None))
+
+    def teach(self, mailboxes: Iterable[Mailbox], *, imports: bool = True) -> Iterator[int]:
+        """Teach what these mailboxes owe. Each step yields the number of lessons in it."""
+        by_id = {mailbox_id(mailbox): mailbox for mailbox in mailboxes}
+        rows = owed_rows(self.model, by_id, imports) if by_id else ()
+        for batch in teach(self.model, with_mail(rows, by_id, self.report)):
+            for lesson, outcome in batch:
+                if outcome in (Outcome.LEARNED, Outcome.REPLACED):
+                    self.taught[lesson.label] += 1
+                    if not lesson.keep and not lesson.confirmation:
+                        whom = lesson.user or "everyone"
+                        log.info("learned %s for %s: %s", lesson.label, whom, lesson.origin)
+            yield len(batch)
+
+    def report(self, mailbox: Mailbox, error: object | None) -> None:
+        kind = f"imap {mailbox.server.host}" if isinstance(mailbox, ImapAccount) else "maildirs"
+        self.troubles.set(kind, mailbox.address, error)
+
+    def drop_gone_mailboxes(self) -> None:
+        with self.model.database.read() as connection:
+            gone = sightings.gone_mailboxes(connection, time.time())
+        for mailbox in gone:
+            with self.model.database.write() as connection:
+                sightings.drop_mailbox(connection, mailbox)

@@ -1,0 +1,112 @@
+"""Teach the lessons that surveys recorded, oldest mail first, in batches of bounded size.
+
+A lesson stays on record until the model has it, so StoreError or a kill loses none.
+"""
+
+import itertools
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from mailnb.errors import SourceError
+from mailnb.feedback.rules import Lesson
+from mailnb.feedback.source import Mailbox
+from mailnb.filter import Filter, Outcome, Teaching
+from mailnb.mail.message import Message
+from mailnb.store import sightings
+from mailnb.store.sightings import OwedRow
+
+BATCH_MESSAGES = 200
+BATCH_BYTES = 16 * 2**20
+
+OnError = Callable[[Mailbox, Exception], None]
+
+
+class Owed(NamedTuple):
+    row: OwedRow
+    teaching: Teaching
+    message: Message
+    size: int
+
+
+def owed_rows(model: Filter, mailboxes: Mapping[int, Mailbox], imports: bool) -> Iterator[OwedRow]:
+    last = None
+    while True:
+        with model.database.read() as connection:
+            rows = sightings.next_owed(connection, mailboxes, last, BATCH_MESSAGES, imports=imports)
+        yield from (row for row in rows if row.mailbox in mailboxes)
+        if len(rows) < BATCH_MESSAGES:
+            return
+        last = rows[-1]
+
+
+def with_mail(
+    rows: Iterable[OwedRow], mailboxes: Mapping[int, Mailbox], on_error: OnError
+) -> Iterator[Owed]:
+    """Mail that has moved on is left out: the next survey finds it, or cancels its lesson."""
+    located = ((row, *json.loads(row.location)) for row in rows if row.location)
+    for (key, handle), run in itertools.groupby(located, lambda each: (each[0].mailbox, each[1])):
+        mailbox = mailboxes[key]
+        while wanted := {each[2]: each[0] for each in itertools.islice(run, BATCH_MESSAGES)}:
+            try:
+                for mail in mailbox.read(handle, list(wanted)):
+                    if isinstance(mail, Exception):
+                        on_error(mailbox, mail)
+                        continue
+                    row, message = wanted[mail.locator], Message(mail.raw)
+                    if message.identity == row.identity.hex():
+                        yield Owed(row, _teaching(row, message, mailbox), message, len(mail.raw))
+            except SourceError as error:
+                on_error(mailbox, error)
+
+
+def teach(model: Filter, lessons: Iterable[Owed]) -> Iterator[list[tuple[Teaching, Outcome]]]:
+    """Yields each batch once the model has it."""
+    for batch in _batches(lessons):
+        teachings = [owed.teaching for owed in batch]
+        outcomes = model.learn_many(teachings)
+        _settle(model, batch)
+        yield list(zip(teachings, outcomes, strict=True))
+
+
+def _teaching(row: OwedRow, message: Message, mailbox: Mailbox) -> Teaching:
+    lesson = Lesson(row.lesson)
+    return Teaching(
+        message, lesson.label, mailbox.user, lesson.confirmation, row.origin, keep=row.importing
+    )
+
+
+def _batches(lessons: Iterable[Owed]) -> Iterator[list[Owed]]:
+    batch, size = [], 0
+    for owed in lessons:
+        batch.append(owed)
+        size += owed.size
+        if len(batch) == BATCH_MESSAGES or size >= BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _settle(model: Filter, batch: list[Owed]) -> None:
+    """Strike the lessons off, and make up for whatever others did while they were being taught."""
+    paid, again, forgotten = [], [], []
+    with model.database.write() as connection:
+        in_order = sorted(batch, key=lambda owed: owed.row.mailbox)
+        for mailbox, group in itertools.groupby(in_order, lambda owed: owed.row.mailbox):
+            taught = {owed.row.identity: owed for owed in group}
+            debts = sightings.owed_of(connection, mailbox, list(taught))
+            memories = sightings.messages_of(connection, mailbox, list(taught))
+            for identity, owed in taught.items():
+                debt, memory = debts.get(identity), memories.get(identity)
+                if debt and debt.lesson == owed.row.lesson:
+                    paid.append(debt)
+                elif memory is None:  # `forget --user` came between
+                    forgotten.append(owed)
+                elif not debt and memory.offered and memory.offered != owed.row.lesson:
+                    # Another watcher taught a later move, and ours may have overwritten it.
+                    again.append(owed.row._replace(lesson=memory.offered, origin="moved again"))
+        sightings.remove(connection, sightings.owed, paid)
+        sightings.replace(connection, sightings.owed, again)
+    for owed in forgotten:
+        model.forget(owed.message, owed.teaching.user)
