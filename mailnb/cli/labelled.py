@@ -1,0 +1,44 @@
+"""The flags that name labelled mail. A path that is wrong or holds no mail raises SourceError."""
+
+import argparse
+from collections.abc import Iterator
+from itertools import chain, repeat
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from mailnb.mail.mailboxes import Item
+
+Label = Literal["ham", "spam"]
+_LABELS: tuple[Label, ...] = ("ham", "spam")
+
+
+def add_labelled_mail(parser: argparse.ArgumentParser) -> None:
+    for label in _LABELS:
+        parser.add_argument(
+            f"--{label}",
+            metavar="PATH",
+            action="extend",
+            nargs="+",
+            help=f"{label}: a message, mbox, Maildir or folder, or - for standard input",
+        )
+    parser.add_argument(
+        "--index",
+        metavar="FILE",
+        action="extend",
+        nargs="+",
+        help="a list of `ham PATH` and `spam PATH` lines",
+    )
+
+
+def labelled_mail(args: argparse.Namespace) -> "list[Iterator[tuple[Label, Item]]]":
+    """A stream for each of --ham, --spam and --index that was given. Every path is checked now."""
+    from mailnb.mail.mailboxes import find_mail, read_index
+
+    streams: list[Iterator[tuple[Label, Item]]] = [
+        zip(repeat(label), chain(*(find_mail(path, label) for path in paths)))
+        for label in _LABELS
+        if (paths := getattr(args, label))
+    ]
+    if args.index:
+        streams.append(chain(*map(read_index, args.index)))
+    return streams
