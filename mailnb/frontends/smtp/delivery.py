@@ -1,0 +1,124 @@
+"""One message, from its first byte to the replies that answer it.
+
+The message is held, judged, stamped and sent on. One too large to hold is judged by its start, and
+the rest streams through. After a refusal or a broken link, the rest is read and dropped, because
+SMTP has no way to answer before the final dot.
+"""
+
+import io
+import time
+from collections.abc import Sequence
+
+from mailnb.frontends.gate import Decision, Gate
+from mailnb.frontends.smtp.hop import LinkError, quote
+from mailnb.frontends.smtp.relay import Relay
+from mailnb.mail.stamp import restamp
+
+TOO_LARGE = b"552 5.3.4 Message too large\r\n"
+LINK_FAILED = b"451 4.4.2 The link to the next hop failed; please try again later\r\n"
+
+_NO_ROOM = b"452 4.3.1 Too much mail in flight; please try again later\r\n"
+_ENDLESS_HEADER = b"452 4.3.4 Message header too large to check\r\n"
+_REJECTED = b"550 5.7.1 Message rejected as spam\r\n"
+_NOT_JUDGED = Decision("unsure", 0.0, 0.0, "-", [], note="not-judged")
+
+
+class Delivery:
+    """Call `add` for each piece, then `finish`, and `close` whatever happens."""
+
+    def __init__(
+        self, gate: Gate, relay: Relay, client: str, sender: str, recipients: Sequence[str]
+    ) -> None:
+        self._gate, self._relay = gate, relay
+        self._client, self._sender, self._recipients = client, sender, recipients
+        # BytesIO grows in place and gives up its buffer without a copy.
+        self._held: io.BytesIO | None = io.BytesIO()
+        self._size = self._reserved = 0
+        self._decision = _NOT_JUDGED
+        self._refusal: bytes | None = None
+        self._outcome = ""
+        self._completed: float | None = None
+
+    async def add(self, content: bytes) -> None:
+        limits = self._gate.settings.limits
+        room = limits.message_bytes - self._size
+        self._size += len(content)
+        try:
+            if self._held is not None:
+                self._hold(self._held, content[:room])
+                if self._refusal or len(content) <= room:
+                    return
+                self._gate.limit_reached("size", self._client)
+                if limits.refuse_oversize:
+                    self._refuse(TOO_LARGE)
+                    return
+                await self._send_held(self._held, is_whole=False)
+                content = content[room:]
+            if not self._refusal:
+                await self._relay.write(content)
+        except LinkError as error:
+            self._fail(error)
+
+    async def finish(self) -> list[bytes]:
+        """One reply for each recipient. They differ only if the next hop speaks LMTP."""
+        self._completed = time.monotonic()
+        count = len(self._recipients)
+        try:
+            if self._held is not None:
+                await self._send_held(self._held, is_whole=True)
+            if not self._refusal:
+                replies = await self._relay.finish(count, otherwise=LINK_FAILED)
+                self._outcome = quote(max(replies))
+                return replies
+        except LinkError as error:
+            self._fail(error)
+        return [self._refusal or LINK_FAILED] * count
+
+    def close(self) -> None:
+        """Free the memory, and log the message if all of it came."""
+        self._release()
+        if self._completed is not None:
+            self._gate.answered(
+                "smtp",
+                self._decision,
+                self._outcome or "451 The session ended before the next hop answered",
+                started=self._completed,
+                size=self._size,
+                client=self._client,
+                sender=self._sender,
+                recipients=self._recipients,
+            )
+
+    def _hold(self, held: io.BytesIO, content: bytes) -> None:
+        if self._gate.reserve(len(content)):
+            self._reserved += held.write(content)
+        else:
+            self._gate.limit_reached("memory", self._client)
+            self._refuse(_NO_ROOM)
+
+    async def _send_held(self, held: io.BytesIO, *, is_whole: bool) -> None:
+        raw = held.getvalue()
+        self._decision = decision = self._gate.judge(raw, self._recipients)
+        head, rest = restamp(raw, decision.headers, subject_tag=decision.subject_tag)
+        if decision.reject:
+            self._refuse(_REJECTED)
+        elif not is_whole and not rest:
+            self._refuse(_ENDLESS_HEADER)  # a forged stamp could follow in what streams through
+        elif refusal := await self._relay.data():
+            self._refuse(refusal)
+        else:
+            await self._relay.write(head, rest)
+            self._release()
+
+    def _refuse(self, reply: bytes) -> None:
+        self._refusal, self._outcome = reply, quote(reply)
+        self._release()
+
+    def _fail(self, error: LinkError) -> None:
+        self._refuse(LINK_FAILED)
+        self._outcome = f"451 The next hop {error}"
+
+    def _release(self) -> None:
+        if self._held is not None:
+            self._held = None
+            self._gate.release(self._reserved)

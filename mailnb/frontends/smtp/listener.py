@@ -1,0 +1,64 @@
+"""Accept connections on a socket, and drain them. A bad setting raises ConfigError at the start."""
+
+import asyncio
+import socket
+
+from mailnb.errors import ConfigError
+from mailnb.frontends import Listener
+from mailnb.frontends.address import Address
+from mailnb.frontends.gate import Gate
+from mailnb.frontends.smtp.exposure import check_exposure
+from mailnb.frontends.smtp.session import Session
+from mailnb.frontends.smtp.site import Site
+
+_BACKLOG = 1024
+
+
+class _Listener:
+    server: asyncio.Server
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._sessions: set[Session] = set()
+        self._is_draining = False
+        self._is_empty = asyncio.Event()
+
+    def new_session(self) -> Session:
+        return Session(self._site, self._add, self._remove)
+
+    async def drain(self) -> None:
+        self._is_draining = True
+        self.server.close()
+        self._site.connector.close()
+        for session in self._sessions:
+            session.wind_down()
+        await asyncio.sleep(0.01)  # a connection just accepted becomes a session a few turns later
+        while self._sessions:
+            self._is_empty.clear()
+            await self._is_empty.wait()
+
+    def _add(self, session: Session) -> None:
+        self._sessions.add(session)
+        if self._is_draining:
+            session.wind_down()
+
+    def _remove(self, session: Session) -> None:
+        self._sessions.discard(session)
+        if not self._sessions:
+            self._is_empty.set()
+
+
+async def start(gate: Gate, sock: socket.socket, address: Address) -> Listener:
+    """Serve SMTP, or LMTP if `address` says so, on a listening socket."""
+    # The socket may come from systemd, so where it really listens is what counts.
+    name = sock.getsockname()
+    bound = Address(*name[:2]) if isinstance(name, tuple) else Address(path=str(name))
+    check_exposure(gate.settings, bound)
+    site = Site(gate, address)
+    relay = site.connector.address
+    if bound == Address(relay.host, relay.port, relay.path):
+        raise ConfigError(f"The next hop, {relay}, is this proxy itself. Relay to the mail server.")
+    listener = _Listener(site)
+    loop = asyncio.get_running_loop()
+    listener.server = await loop.create_server(listener.new_session, sock=sock, backlog=_BACKLOG)
+    return listener

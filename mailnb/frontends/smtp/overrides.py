@@ -1,0 +1,175 @@
+"""Everything that reaches into aiosmtpd 1.4.6, or into the asyncio streams beneath it.
+
+We keep its command loop, its STARTTLS and PROXY handshakes, and its simple commands. Each override
+says what the stock one would do, and tests/frontends/smtp/test_overrides.py pins each.
+"""
+
+import asyncio
+import functools
+import logging
+import re
+from collections import defaultdict
+from typing import ClassVar, cast
+
+from aiosmtpd.smtp import SMTP, TLSSetupException
+
+_logger = logging.getLogger(__name__)
+
+# These log every command, with whatever bytes the client put in it.
+logging.getLogger("mail.log").disabled = True
+logging.getLogger("mail.debug").disabled = True
+
+_LONGEST_COMMAND = 4096
+_LONGEST_READ = 1024 * 1024
+
+
+class Server(SMTP):
+    """Subclasses list their `members` and fill in the four methods under "Events"."""
+
+    members: ClassVar[tuple[str, ...]] = ()
+    """The smtp_* commands to serve, and the handle_* hooks to call."""
+
+    # Stock allows 512 bytes, which a long address with DSN parameters exceeds.
+    command_size_limit = _LONGEST_COMMAND
+    command_size_limits: ClassVar[dict[str, int]] = defaultdict(lambda: _LONGEST_COMMAND)  # type: ignore[misc]
+    # Content is not read by lines, so this only sizes the read buffer.
+    line_length_limit = 64 * 1024
+
+    def __init__(self, hostname: str, ident: str) -> None:
+        loop = asyncio.get_running_loop()
+        super().__init__(self, hostname=hostname, ident=ident, enable_SMTPUTF8=True, loop=loop)
+
+    def __dir__(self) -> tuple[str, ...]:
+        """Stock finds commands by inspecting every attribute, three times for each connection.
+
+        That is most of a connection's cost, and it finds AUTH, which we must not offer.
+        """
+        return self.members
+
+    # Events
+
+    def opened(self, transport: asyncio.BaseTransport) -> None:
+        """A client has connected. The greeting follows, unless this calls `hang_up`."""
+
+    def waiting(self, for_client: bool) -> None:
+        """It is now the client's turn, or ours."""
+
+    def reset(self) -> None:
+        """The transaction is over."""
+
+    def closed(self) -> None:
+        """The connection has ended. This may be called twice."""
+
+    # What subclasses may use
+
+    @property
+    def is_encrypted(self) -> bool:
+        return self._tls_protocol is not None
+
+    def expect_proxy_header(self) -> None:
+        self._proxy_timeout = self._timeout_duration
+
+    async def read(self) -> bytes:
+        """Whatever has arrived. Stock awaits each line, and answers a long one with 500."""
+        if data := await self._reader.read(_LONGEST_READ):
+            return data
+        raise EOFError
+
+    def unread(self, data: bytes) -> None:
+        """Put back the commands that came behind a message."""
+        self._reader._buffer[:0] = data  # type: ignore[attr-defined]
+
+    def hang_up(self, reply: bytes = b"") -> None:
+        """Close the connection after a last reply, and run no more commands.
+
+        Closing waits for the client to read. A second call stops waiting.
+        """
+        transport, self.transport = cast(asyncio.Transport | None, self.transport), None
+        if transport is None or transport.is_closing():
+            self._socket_transport.abort()
+        else:
+            transport.write(reply)
+            transport.close()
+            self.waiting(for_client=True)
+        if self._handler_coroutine:
+            self._handler_coroutine.cancel()
+
+    # Overrides
+
+    async def push(self, status: str | bytes) -> None:
+        """Send bytes as they are, with their own CRLF. Text comes from aiosmtpd itself."""
+        transport = cast(asyncio.Transport | None, self.transport)
+        if transport is None or transport.is_closing():
+            return
+        reply = _stock_reply(status) if isinstance(status, str) else status
+        if reply.startswith(b"421"):  # RFC 5321 3.8
+            self.hang_up(reply)
+            return
+        transport.write(reply)
+        self.waiting(for_client=True)
+        if self._paused:  # type: ignore[attr-defined]
+            await self._drain_helper()  # type: ignore[attr-defined]
+
+    async def handle_exception(self, error: Exception) -> str:
+        """Stock answers 500 with the exception's text, and carries on with the transaction."""
+        if isinstance(error, EOFError | OSError):
+            self.hang_up()
+        elif not isinstance(error, TLSSetupException):
+            _logger.error("A session failed, so its client is told to retry", exc_info=error)
+        return "421 4.3.0 Local error; please try again later"
+
+    async def _handle_client(self) -> None:
+        """Stock overlooks a client that leaves during the PROXY or the TLS handshake."""
+        try:
+            await super()._handle_client()
+        except (EOFError, OSError):
+            self.hang_up()
+        finally:
+            if self.is_encrypted and self.session and not self.session.ssl:
+                self._socket_transport.abort()
+                self.closed()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        is_new = self._original_transport is None  # it is called again after STARTTLS
+        super().connection_made(transport)
+        if is_new:
+            self._socket_transport = cast(asyncio.Transport, transport)
+            self.opened(transport)
+
+    def eof_received(self) -> bool:
+        """Stock cancels the command in hand, though a client may half-close and await replies."""
+        self._reader.feed_eof()
+        return not self.is_encrypted
+
+    def connection_lost(self, error: Exception | None) -> None:
+        """Stock has no hook for this."""
+        super().connection_lost(error)
+        self.closed()
+        self._smtp_methods.clear()  # cycles, which would keep each connection until a collection
+        self._handle_hooks.clear()
+        self.event_handler = None
+
+    def _set_post_data_state(self) -> None:
+        self.reset()
+
+    def _reset_timeout(self, duration: float | None = None) -> None:
+        """Stock has one timeout for an upload and its delivery together, and sends no 421."""
+        self._timeout_handle = _NO_TIMER
+        self.waiting(for_client=duration is not None)
+
+
+class _NoTimer:
+    def cancel(self) -> None:
+        pass
+
+
+_NO_TIMER = cast(asyncio.TimerHandle, _NoTimer())
+
+
+@functools.lru_cache(maxsize=64)
+def _stock_reply(status: str) -> bytes:
+    """Stock replies lack enhanced status codes (RFC 2034 4), and one quotes the client."""
+    code, text = status[:3], re.sub("[^ -~]", "?", status[4:300])
+    if code != "220" and not re.match(r"\d\.\d+\.\d+ ", text):
+        text = f"{'5.5.2' if code[0] == '5' else code[0] + '.0.0'} {text}"
+    return f"{code} {text}\r\n".encode()

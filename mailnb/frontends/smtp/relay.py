@@ -1,0 +1,175 @@
+"""One client's transactions at the next hop.
+
+The next hop keeps nothing before the final dot. So a connection found dead before then (a stale
+spare, or one that timed out during a slow upload) is replaced, and the envelope repeated. Once
+content has gone out nothing is repeated: a LinkError tells the client to try again.
+"""
+
+from collections.abc import Mapping
+
+from mailnb.frontends.smtp.connector import Connector
+from mailnb.frontends.smtp.envelope import Path
+from mailnb.frontends.smtp.framing import Encoder
+from mailnb.frontends.smtp.hop import Hop, LinkError, quote
+from mailnb.frontends.smtp.peers import Client, attribute_commands
+
+_DATA = b"DATA\r\n"
+# The most content to prepare and write before other sessions get a turn.
+_SLICE = 256 * 1024
+_WORTH_A_WRITE = 32 * 1024
+
+
+class Relay:
+    def __init__(self, connector: Connector) -> None:
+        self.extensions: Mapping[str, str] = {}
+        self._connector = connector
+        self._identity = (Client(), "")
+        self._hop: Hop | None = None
+        self._accepted: list[bytes] = []
+        """The commands that built this transaction."""
+        self._needs_reset = False
+        """Whether the next hop still holds a transaction that the client has dropped."""
+        self._busy = False
+        """Whether the next hop would take anything but a new command next."""
+        self._encoder = Encoder()
+        self._unsent: list[bytes] = []
+
+    async def greet(self, client: Client, helo: str) -> None:
+        """Have a connection for this client, and so learn the next hop's `extensions`."""
+        if self._connector.hands_over and self._identity != (client, helo):
+            self.close()
+        self._identity = (client, helo)
+        if not self._hop or self._hop.failure:
+            self._hop = self._connector.take_spare() or await self._connector.connect(client, helo)
+            self._needs_reset = False
+        self.extensions = self._hop.extensions
+
+    async def mail(self, path: Path, forwarded: Mapping[str, str]) -> bytes:
+        """Begin a transaction, for the original client that XFORWARD has described, if any."""
+        reply = await self._begin(path, forwarded)
+        if reply.startswith(b"4") and self._may_be_worn():
+            self.close()
+            reply = await self._begin(path, forwarded)
+        return reply
+
+    def _may_be_worn(self) -> bool:
+        """Servers limit the age and the messages of a connection, which is no sender's fault."""
+        hop = self._hop
+        return not self._connector.hands_over and bool(hop and (hop.has_delivered or hop.failure))
+
+    async def _begin(self, path: Path, forwarded: Mapping[str, str]) -> bytes:
+        self.reset()
+        if forwarded:
+            offered = self.extensions.get("XFORWARD", "").split()
+            for command in attribute_commands("XFORWARD", forwarded, offered):
+                await self._ask(command)  # it serves only the log, so a refusal stops nothing
+        return await self._ask(path.command("MAIL", self.extensions))
+
+    async def rcpt(self, path: Path) -> bytes:
+        return await self._ask(path.command("RCPT", self.extensions))
+
+    async def data(self) -> bytes | None:
+        """Get the next hop to expect content, or return its refusal."""
+        reply = await self._ask(_DATA)
+        if not reply.startswith(b"3"):
+            return reply
+        self._busy = True
+        self._encoder = Encoder()
+        return None
+
+    async def write(self, *parts: bytes | memoryview) -> None:
+        """Send more of the message. A small one waits, to go out in one write with its dot."""
+        assert self._hop
+        for part in parts:
+            for start in range(0, len(part), _SLICE):
+                self._unsent.append(self._encoder.feed(bytes(part[start : start + _SLICE])))
+                if sum(map(len, self._unsent)) >= _WORTH_A_WRITE:
+                    self._flush(self._hop, replies=0)
+                    await self._hop.drain()
+
+    async def finish(self, recipients: int, otherwise: bytes) -> list[bytes]:
+        """Send the final dot, and return a reply for each recipient.
+
+        LMTP answers for each in turn (RFC 2033 4.2). If the link breaks after its first answer,
+        those that it did not reach get `otherwise`.
+        """
+        hop = self._hop
+        assert hop
+        count = recipients if self._connector.address.lmtp else 1
+        self._unsent.append(self._encoder.end())
+        self._flush(hop, replies=count)
+        replies: list[bytes] = []
+        try:
+            while len(replies) < count:
+                if (reply := await hop.reply()).startswith(b"3"):
+                    raise hop.abort(f"answered the message with {quote(reply)}")
+                replies.append(reply)
+        except LinkError:
+            if not replies:
+                raise
+            replies += [otherwise] * (count - len(replies))
+        hop.has_delivered = True
+        self._busy = False
+        self._accepted.clear()
+        return replies if count == recipients else replies * recipients
+
+    def reset(self) -> None:
+        """Drop the transaction. The next hop hears of it with the next command."""
+        if self._busy:
+            self.close()
+        elif self._accepted:
+            self._accepted.clear()
+            self._needs_reset = True
+
+    def close(self) -> None:
+        """Let go of the connection. Only one that is between transactions is used again."""
+        hop, self._hop = self._hop, None
+        if hop and self._busy:
+            hop.abort("was left in mid-transaction")
+        elif hop and (self._accepted or self._needs_reset):
+            hop.quit()
+        elif hop:
+            self._connector.give_back(hop)
+        self._busy = self._needs_reset = False
+        self._accepted.clear()
+        self._unsent.clear()
+
+    def _flush(self, hop: Hop, replies: int) -> None:
+        wire = b"".join(self._unsent)
+        self._unsent.clear()
+        hop.send(wire, replies)
+
+    async def _ask(self, command: bytes) -> bytes:
+        self._busy = True
+        try:
+            hop = self._hop
+            if not hop:
+                raise LinkError("closed the connection")
+            if self._needs_reset:
+                self._needs_reset = False
+                if not (reply := await hop.ask(b"RSET\r\n")).startswith(b"2"):
+                    raise hop.abort(f"refused RSET: {quote(reply)}")
+            reply = await hop.ask(command)
+        except LinkError as error:
+            self._busy = False
+            # A next hop that knows the client may have hung up on it on purpose.
+            if error.timed_out or (self._connector.hands_over and command != _DATA):
+                self._hop = None
+                raise
+            hop = await self._reconnect()
+            reply = await hop.ask(command)
+        self._busy = False
+        if reply.startswith(b"2" if command == _DATA else b"3"):
+            raise hop.abort(f"answered {quote(command[:4])} with {quote(reply)}")
+        if reply.startswith(b"2"):
+            self._accepted.append(command)
+        return reply
+
+    async def _reconnect(self) -> Hop:
+        self._hop = None
+        self._hop = hop = await self._connector.connect(*self._identity)
+        self._busy, self._needs_reset = True, False
+        for command in self._accepted:
+            if not (reply := await hop.ask(command)).startswith(b"2"):
+                raise hop.abort(f"refused what it had accepted before: {quote(reply)}")
+        return hop
