@@ -165,7 +165,7 @@ class NextHop:
 
 
 class Client:
-    def __init__(self, address, first=b""):
+    def __init__(self, address, first=b"", greeted=True):
         if address.path:
             self.socket = socket.socket(socket.AF_UNIX)
             self.socket.connect(address.path)
@@ -176,7 +176,7 @@ class Client:
         self._lines = self.socket.makefile("rb")
         self._hello = "LHLO" if address.lmtp else "EHLO"
         self.send(first)
-        self.greeting = self.reply()
+        self.greeting = greeted and self.reply()
 
     def close(self):
         self._lines.close()

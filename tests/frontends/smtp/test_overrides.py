@@ -1,0 +1,65 @@
+"""Pins each of our changes to aiosmtpd, so that a new release of it cannot quietly undo one."""
+
+import logging
+import socket
+
+import aiosmtpd
+
+from mailnb.frontends.smtp import delivery
+from tests.frontends.smtp.rig import MESSAGE, on_the_wire
+
+
+def test_the_release_that_the_overrides_were_written_for():
+    assert aiosmtpd.__version__ == "1.4.6"
+
+
+def test_only_our_commands_are_served(proxy):
+    proxy.greeted().follow("AUTH LOGIN => 500 \n EXPN staff => 500 \n BDAT 1 LAST => 500")
+    assert len(proxy.hop.commands) == 1
+
+
+def test_commands_may_be_long_but_not_endless(proxy):
+    proxy.greeted().follow(f"""
+        NOOP {"x" * 4000}    => 250
+        NOOP {"x" * 5000}    => 500 5.5.2
+        NOOP {"x" * 500_000} => 500 5.5.2
+        NOOP                 => 250
+    """)
+
+
+def test_a_clients_bytes_reach_neither_the_log_nor_a_reply(proxy, caplog):
+    caplog.set_level(logging.DEBUG)
+    client = proxy.greeted()
+    assert client.say("\x1b[2J\r250").isprintable()
+    client.deliver()
+    assert "2J" not in caplog.text
+    assert "Monday" not in caplog.text
+
+
+def test_a_client_that_talks_nonsense_is_sent_away(proxy):
+    replies = proxy.connect(b"GET / HTTP/1.0\r\n" * 20).replies()
+    assert [reply[:3] for reply in replies] == ["500"] * 4 + ["502"]
+
+
+def test_a_bug_of_ours_is_a_4xx_that_gives_nothing_away(proxy, monkeypatch, caplog):
+    with monkeypatch.context() as patch:
+        patch.setattr(delivery, "restamp", lambda *_, **__: {}["a secret"])
+        assert proxy.greeted().deliver() == "421 4.3.0 Local error; please try again later"
+    assert "a secret" in caplog.text
+    assert proxy.greeted().deliver().startswith("250")
+    assert len(proxy.hop.messages) == 1
+
+
+def test_a_half_close_still_gets_its_replies(proxy):
+    client = proxy.greeted()
+    client.send(b"MAIL FROM:<>\r\nRCPT TO:<user@example.org>\r\nDATA\r\n" + on_the_wire(MESSAGE))
+    client.socket.shutdown(socket.SHUT_WR)
+    assert [reply[:3] for reply in client.replies()] == ["250", "250", "354", "250"]
+
+
+def test_nothing_runs_after_quit(proxy):
+    client = proxy.greeted()
+    client.send(b"QUIT\r\nMAIL FROM:<>\r\n")
+    assert client.replies() == ["221 2.0.0 Bye"]
+    proxy.await_clients(0)
+    assert len(proxy.hop.commands) == 1

@@ -1,0 +1,97 @@
+import socket
+import ssl
+import struct
+
+import pytest
+
+from mailnb.errors import ConfigError
+from tests.frontends.smtp.rig import EXTENSIONS, MESSAGE, NextHop, self_signed, unstamped
+
+NAME = "mx.example.org"
+
+
+@pytest.fixture
+def pem(tmp_path):
+    return self_signed(tmp_path, NAME)
+
+
+def secure(proxy, pem, name=NAME, injected=b""):
+    client = proxy.connect()
+    assert "STARTTLS" in client.hello()
+    client.send(b"STARTTLS\r\n" + injected)
+    assert client.reply().startswith("220")
+    client.start_tls(ssl.create_default_context(cafile=pem), name)
+    return client
+
+
+def test_starttls_forgets_all_that_came_before(start, pem):
+    proxy = start(smtp={"certificate": pem})
+    client = secure(proxy, pem, injected=b"EHLO injected.example\r\n")
+    client.follow("MAIL FROM:<> => 503")
+    assert set(client.hello()) == set(EXTENSIONS)  # neither STARTTLS nor AUTH
+    client.follow("STARTTLS => 503 \n AUTH PLAIN => 500")
+    content = MESSAGE * 50_000
+    assert client.deliver(content).startswith("250")
+    assert client.say("QUIT").startswith("221")
+    assert unstamped(proxy.hop.messages[0]) == content
+    client.close()
+
+
+def test_a_renewed_certificate_is_used_and_a_broken_one_is_not(start, pem, tmp_path, caplog):
+    proxy = start(smtp={"certificate": pem})
+    secure(proxy, pem).close()
+    renewed = self_signed(tmp_path, "new.example.org")
+    pem.write_bytes(renewed.read_bytes())
+    secure(proxy, renewed, "new.example.org").close()
+    pem.write_text("half written")
+    secure(proxy, renewed, "new.example.org").close()
+    assert "previous certificate stays" in caplog.text
+
+
+@pytest.mark.parametrize("then", ["garbage", "close", "reset", "silence"])
+def test_a_failed_handshake_frees_the_connection(start, pem, then, caplog):
+    limits = {"idle_seconds": 0.5} if then == "silence" else {}
+    proxy = start(smtp={"certificate": pem}, limits=limits)
+    client = proxy.connect(b"STARTTLS\r\n")
+    assert client.reply().startswith("220")
+    if then == "garbage":
+        client.send(b"EHLO in the clear\r\n")
+    elif then != "silence":
+        linger = struct.pack("ii", then == "reset", 0)
+        client.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
+        client.close()
+    proxy.await_clients(0)
+    assert "Traceback" not in caplog.text
+
+
+@pytest.mark.parametrize("options", [{"certificate": "x"}, {"relay_tls": True, "relay_ca": "x"}])
+def test_an_unusable_file_stops_the_start(start, options):
+    with pytest.raises(ConfigError, match="Cannot use"):
+        start(smtp=options)
+
+
+def hop_with(pem, extensions=(*EXTENSIONS, "STARTTLS")):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(pem)
+    return NextHop(extensions, tls=context)
+
+
+def test_tls_towards_the_next_hop(start, pem):
+    proxy = start(hop_with(pem), smtp={"relay_tls": True, "relay_ca": pem, "relay_tls_name": NAME})
+    content = MESSAGE * 100_000
+    assert proxy.greeted().deliver(content).startswith("250")
+    assert isinstance(proxy.hop.visits[0].socket, ssl.SSLSocket)
+    assert [command[:4] for command in proxy.hop.commands[:4]] == ["EHLO", "STAR", "EHLO", "MAIL"]
+    assert unstamped(proxy.hop.messages[0]) == content
+
+
+@pytest.mark.parametrize("flaw", ["name", "authority", "not offered", "refused", "injection"])
+def test_no_mail_goes_to_a_next_hop_that_is_not_verified(start, pem, flaw):
+    options = {"relay_tls": True, "relay_ca": pem, "relay_tls_name": NAME}
+    options.pop({"name": "relay_tls_name", "authority": "relay_ca"}.get(flaw), None)
+    proxy = start(
+        hop_with(pem, EXTENSIONS) if flaw == "not offered" else hop_with(pem), smtp=options
+    )
+    answers = {"refused": ["454 Not now"], "injection": ["220 Go\r\n250 Injected"]}
+    proxy.hop.script["STARTTLS"] = answers.get(flaw, [])
+    proxy.connect().follow("EHLO client.example.net => 421")
