@@ -1,0 +1,158 @@
+"""One milter connection: gather each message, ask the Gate, and answer with header edits.
+
+The protocol has no error reply, so a malformed packet is logged and ends the connection, after
+which the mail server applies its own default action. A message that cannot be scored is Unsure.
+"""
+
+import logging
+from time import monotonic
+
+from mailnb.frontends.counters import Limit
+from mailnb.frontends.milter import wire
+from mailnb.frontends.milter.transaction import MOST_FORGED_HEADERS, Transaction
+from mailnb.frontends.milter.wire import BODY, END, HEADER, MACROS, ProtocolError
+from mailnb.frontends.session import Session, SessionListener
+from mailnb.text import printable
+
+_logger = logging.getLogger(__name__)
+
+# A mail server keeps one connection for a whole SMTP session, and if we close it, that session's
+# next message goes unfiltered. So a quiet one gets this long to end by itself when we stop.
+_DRAIN_GRACE_SECONDS = 3.0
+
+
+class MilterSession(Session):
+    def __init__(self, listener: SessionListener) -> None:
+        super().__init__(listener)
+        self._reader = wire.PacketReader()
+        self._terms: wire.Terms | None = None
+        self._message: Transaction | None = None
+        self._client = ""
+        self._macros = b""
+
+    def data_received(self, data: bytes) -> None:
+        self.heard_at = monotonic()
+        replies: list[bytes] = []
+        try:
+            stay = self._serve(self._reader.feed(data), replies)
+        except ProtocolError as error:
+            stay = False
+            _logger.warning("Closing a milter connection: %s", printable(str(error)))
+        if replies:
+            self.transport.write(b"".join(replies))
+        message = self._message
+        if not stay:
+            self.transport.close()
+        elif not self.hold(len(self._reader.pending) + (message.held if message else 0)):
+            if message:
+                message.abandon()
+            self.hold(0)
+
+    def pause_writing(self) -> None:
+        self.transport.pause_reading()
+
+    def resume_writing(self) -> None:
+        self.transport.resume_reading()
+
+    def refuse(self, limit: Limit) -> None:
+        self.transport.abort()
+
+    def watch(self, now: float) -> None:
+        # We hear nothing while the SMTP client thinks or uploads, however long that takes.
+        self.enforce_time_limits(now, expecting=not self._terms or bool(self._reader.pending))
+        quiet = not self._message and now - self.heard_at > _DRAIN_GRACE_SECONDS
+        if quiet and self.listener.draining:
+            self.transport.abort()
+
+    def _serve(self, packets: list[bytes], replies: list[bytes]) -> bool:
+        """Act on each packet, adding to `replies`. Return False once the server has quit."""
+        judged = False
+        for packet in packets:
+            command = packet[0]
+            if command == MACROS:
+                self._macros = packet
+                continue
+            if command == wire.NEGOTIATE:
+                self._terms, self._message = wire.negotiate(packet[1:]), None
+                replies.append(self._terms.reply)
+                continue
+            if command == wire.QUIT:
+                return False
+            if not (terms := self._terms):
+                raise ProtocolError("it did not begin by negotiating")
+            if command == HEADER:
+                (self._message or self._begin(terms)).add_header(packet)
+            elif command == BODY:
+                (self._message or self._begin(terms)).add_body(packet)
+            elif command == END:
+                # Otherwise one read could hold thousands of messages and starve other connections.
+                if judged:
+                    raise ProtocolError("a second message came before the first was answered")
+                message, judged = self._message or self._begin(terms), True
+                message.add_body(packet)
+                replies += self._answer(message)
+                self._message, self.progress_at = None, self.heard_at
+            else:
+                self._follow_envelope(packet, terms)
+            if command in terms.answered:
+                replies.append(wire.CONTINUE)
+        return True
+
+    def _follow_envelope(self, packet: bytes, terms: wire.Terms) -> None:
+        command = packet[0]
+        if command == wire.CONNECT:
+            self._client = wire.client_address(packet)
+        elif command == wire.MAIL:
+            self._begin(terms, _address(packet))
+        elif command == wire.RECIPIENT:
+            recipients = (self._message or self._begin(terms)).recipients
+            # Past the limit the verdict is the shared one, as it is for any two.
+            if len(recipients) <= self.gate.settings.limits.recipients:
+                recipients.append(_address(packet))
+        elif command in (wire.ABORT, wire.NEW_CLIENT):
+            self._message = None
+        elif command not in terms.answered:
+            raise ProtocolError(f"unknown command {packet[:1]!r}")
+
+    def _begin(self, terms: wire.Terms, sender: str = "") -> Transaction:
+        limit = self.gate.settings.limits.message_bytes
+        self._message = Transaction(limit, terms.keeps_space, sender)
+        return self._message
+
+    def _answer(self, message: Transaction) -> list[bytes]:
+        if reply := self._limit_refusal(message):
+            return [wire.refusal(reply)]
+        decision = self.gate.judge(message.content(), message.recipients)
+        if decision.reject:
+            reply = "550 5.7.1 Message rejected as spam"
+            packets = [wire.refusal(reply)]
+        else:
+            reply = f"stamped {wire.queue_id(self._macros)}".rstrip()
+            packets = [*message.edits(decision), wire.CONTINUE]
+        self.gate.answered(
+            "milter",
+            decision,
+            reply,
+            started=self.heard_at,
+            size=message.size,
+            client=self._client,
+            sender=message.sender,
+            recipients=message.recipients,
+        )
+        return packets
+
+    def _limit_refusal(self, message: Transaction) -> str:
+        limits = self.gate.settings.limits
+        if limits.refuse_oversize and message.size > limits.message_bytes:
+            reply = "552 5.3.4 Message too big"
+        elif len(message.forged) > MOST_FORGED_HEADERS:
+            reply = "552 5.3.4 Too many X-Spam headers"
+        else:
+            return "452 4.3.1 Out of memory, try again later" if message.abandoned else ""
+        self.gate.limit_reached("size", self._client)
+        return reply
+
+
+def _address(packet: bytes) -> str:
+    # RFC 5321 section 4.5.3.1.3 allows a path 256 bytes; the slack is for servers that allow more.
+    return wire.first_string(packet)[:1024].removeprefix("<").removesuffix(">")

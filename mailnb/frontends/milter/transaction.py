@@ -1,0 +1,92 @@
+"""One message as a milter is shown it, and the header edits that stamp it.
+
+A malformed header packet raises `ProtocolError`.
+"""
+
+from collections.abc import Iterator
+
+from mailnb.frontends.gate import Decision
+from mailnb.frontends.milter import wire
+from mailnb.mail.stamp import UNSEEN_RECEIVED, is_spam_header, restamp
+
+MOST_FORGED_HEADERS = 10_000
+# What Python spends on keeping a piece, besides its bytes. It matters if the pieces are tiny.
+_PIECE_OVERHEAD = 48
+
+
+class Transaction:
+    """Holds the first `limit` bytes of a message, and notes the forged headers in all of it."""
+
+    def __init__(self, limit: int, keeps_space: bool, sender: str = "") -> None:
+        self.sender = sender
+        self.recipients: list[str] = []
+        self.size = 0
+        """Bytes of message shown to us, whether we hold them or not."""
+        self.held = 0
+        self.forged: list[bytes] = []
+        """The name of each X-Spam* header, in order."""
+        self.abandoned = False
+        self._limit = limit
+        self._colon = b":" if keeps_space else b": "
+        self._keeps_space = keeps_space
+        self._header_lines: list[bytes] = []
+        self._body: list[bytes] = []
+
+    def add_header(self, packet: bytes) -> None:
+        try:
+            name, value, _ = packet[1:].split(b"\0")
+        except ValueError:
+            raise wire.ProtocolError("a header is not a name and a value") from None
+        if is_spam_header(name) and len(self.forged) <= MOST_FORGED_HEADERS:
+            self.forged.append(name)
+        line = name + self._colon + value
+        if self.size < self._limit:
+            self.held += len(line) + _PIECE_OVERHEAD
+            self._header_lines.append(line)
+        self.size += len(line) + 2
+
+    def add_body(self, packet: bytes) -> None:
+        if self.size < self._limit:
+            self.held += len(packet) + _PIECE_OVERHEAD
+            self._body.append(packet[1:])
+        self.size += len(packet) - 1
+
+    def abandon(self) -> None:
+        """Let go of what is held, and hold no more."""
+        self.abandoned = True
+        self.held = self._limit = 0
+        self._header_lines, self._body = [], []
+
+    def content(self) -> bytes:
+        # Folded headers arrive with bare LFs, which the filter reads as it does CRLF.
+        return b"".join([b"\r\n".join([*self._header_lines, b"\r\n"]), *self._body])
+
+    def edits(self, decision: Decision) -> Iterator[bytes]:
+        """The packets that remove forged headers, tag the subject and insert the stamp."""
+        yield from self._removals()
+        # Where the server's own Received header stands among the others is hidden from us, so no
+        # index is sure to be just below it. The stamp goes on top and says that it was not scored.
+        headers = [*decision.headers[:-1], UNSEEN_RECEIVED, decision.headers[-1]]
+        if decision.subject_tag:
+            if subject := next(filter(_is_subject, self._header_lines), None):
+                tagged, _ = restamp(subject, (), subject_tag=decision.subject_tag)
+                name, _, value = tagged.partition(self._colon)
+                yield wire.change_header(name, 1, value)
+            else:
+                headers.insert(0, ("Subject", decision.subject_tag))
+        space = " " if self._keeps_space else ""
+        for field, text in reversed(headers):
+            yield wire.insert_header(field.encode(), (space + text).encode())
+
+    def _removals(self) -> list[bytes]:
+        seen: dict[bytes, int] = {}
+        removals = []
+        for name in self.forged:
+            occurrence = seen[name.lower()] = seen.get(name.lower(), 0) + 1
+            removals.append(wire.change_header(name, occurrence, b""))
+        # Last first: Postfix renumbers after each removal, and Sendmail does not.
+        return removals[::-1]
+
+
+def _is_subject(line: bytes) -> bool:
+    return line[:8].lower() == b"subject:"

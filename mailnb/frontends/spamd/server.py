@@ -1,0 +1,148 @@
+"""One spamd connection: read its one request, ask the Gate, answer and close.
+
+A bad request gets an error status at once, upon which spamc passes the message on unchanged.
+A message that cannot be scored is Unsure.
+"""
+
+import asyncio
+import logging
+from time import monotonic
+from typing import Literal
+
+from mailnb.errors import StoreError
+from mailnb.frontends.counters import Limit
+from mailnb.frontends.session import Session, SessionListener
+from mailnb.frontends.spamd import response
+from mailnb.frontends.spamd.request import Refusal, Request, RequestReader, Status, TooLarge
+
+_logger = logging.getLogger(__name__)
+
+_DRAIN_GRACE_SECONDS = 1.0
+_LINGER_SECONDS = 5.0
+_LABELS: dict[str, Literal["spam", "ham"]] = {"spam": "spam", "ham": "ham"}
+
+
+class SpamdSession(Session):
+    def __init__(self, listener: SessionListener) -> None:
+        super().__init__(listener)
+        self._reader: RequestReader | None = RequestReader(self.gate.settings.limits.message_bytes)
+        self._teaching: asyncio.Task[None] | None = None
+        self._refused_at: float | None = None
+        self._silent = True
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        if not self.listener.is_unix:
+            self.peer = (transport.get_extra_info("peername") or [""])[0]
+        super().connection_made(transport)
+
+    def data_received(self, data: bytes) -> None:
+        if not (reader := self._reader):
+            return
+        self.heard_at, self._silent = monotonic(), False
+        try:
+            request = reader.feed(data)
+            if not self.hold(reader.size):
+                raise Refusal("too much mail in flight", Status.EX_TEMPFAIL)
+            if request:
+                self._serve(request)
+        except Refusal as error:
+            self._fail(error)
+
+    def eof_received(self) -> bool:
+        """Clients half-close after their request, and then wait for the response."""
+        try:
+            if self._reader and (request := self._reader.finish()):
+                self._serve(request)
+        except Refusal as error:
+            self._fail(error)
+        return self._teaching is not None
+
+    def refuse(self, limit: Limit) -> None:
+        if self._reader is None:
+            self.transport.abort()
+        elif limit == "connections":
+            self._fail(Refusal("too many connections", Status.EX_TEMPFAIL))
+        else:
+            self._fail(Refusal("the request took too long", Status.EX_TIMEOUT))
+
+    def watch(self, now: float) -> None:
+        if self._refused_at is not None:
+            if now - self._refused_at > _LINGER_SECONDS:
+                self.transport.abort()
+        elif self.listener.draining and self._silent and now - self.heard_at > _DRAIN_GRACE_SECONDS:
+            self.transport.close()
+        else:
+            self.enforce_time_limits(now, expecting=self._teaching is None)
+
+    def _serve(self, request: Request) -> None:
+        self._reader = None
+        if request.command == "TELL":
+            self._tell(request)
+        elif request.command in ("PING", "SKIP"):
+            self._send(response.PONG if request.command == "PING" else b"")
+        else:
+            user = self._user(request)
+            recipients = [user] if user else []
+            explain = response.wants_reasons(request)
+            decision = self.gate.judge(request.message, recipients, explain=explain)
+            self._send(response.verdict(request, decision))
+            self.gate.answered(
+                "spamd",
+                decision,
+                request.command,
+                started=self.heard_at,
+                size=len(request.message),
+                client=self.peer,
+                recipients=recipients,
+            )
+
+    def _user(self, request: Request) -> str | None:
+        user = request.headers.get("user", "")
+        shared = map(str.lower, self.gate.settings.spamd.shared_users)
+        return None if not user or user.lower() in shared else user
+
+    def _tell(self, request: Request) -> None:
+        allowed = self.gate.settings.spamd.tell
+        if allowed == "off" or (allowed == "unix" and not self.listener.is_unix):
+            raise Refusal(f'TELL is not allowed here: spamd.tell is "{allowed}"', Status.EX_NOPERM)
+        # "remote" means reporting to services such as Razor, of which we have none.
+        learn, forget = ("local" in request.headers.get(h, "").lower() for h in ("set", "remove"))
+        label = _LABELS.get(request.headers.get("message-class", "").lower()) if learn else None
+        if learn and forget:
+            raise Refusal("Set and Remove both name local")
+        if learn and not label:
+            raise Refusal("Message-class must be spam or ham")
+        if learn or forget:
+            self._teaching = asyncio.create_task(self._teach(request, label))
+        elif "set" in request.headers or "remove" in request.headers:
+            self._send(response.told())
+        else:
+            raise Refusal("TELL needs a Set or a Remove header")
+
+    async def _teach(self, request: Request, label: Literal["spam", "ham"] | None) -> None:
+        try:
+            changed = await self.gate.teach(request.message, label, self._user(request))
+        except StoreError as error:
+            _logger.warning("TELL failed: %s", error)
+            reply = response.refusal(Refusal("the database is away", Status.EX_TEMPFAIL))
+        except Exception:
+            _logger.exception("TELL failed")
+            reply = response.refusal(Refusal("see mailnb's log", Status.EX_SOFTWARE))
+        else:
+            reply = response.told(learned=changed) if label else response.told(forgot=changed)
+        self._teaching = None
+        self._send(reply)
+
+    def _send(self, reply: bytes) -> None:
+        if not self.transport.is_closing():
+            self.transport.write(reply)
+            self.transport.close()
+
+    def _fail(self, error: Refusal) -> None:
+        """Answer, then discard input for a while: closing on unread bytes could lose the answer."""
+        if isinstance(error, TooLarge):
+            self.gate.limit_reached("size", self.peer)
+        self._reader, self._refused_at = None, monotonic()
+        self.hold(0)
+        self.transport.write(response.refusal(error))
+        self.transport.write_eof()
