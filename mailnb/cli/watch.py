@@ -43,7 +43,7 @@ def watch(args: argparse.Namespace, settings: Settings) -> int:
     from mailnb.service.log import start_logging
 
     start_logging()
-    _check_sources(settings)
+    check_sources(settings)
     if not args.once and not args.dry_run:
         _watch_until_stopped(args, settings)
         return 0
@@ -59,7 +59,7 @@ def watch(args: argparse.Namespace, settings: Settings) -> int:
     return 0
 
 
-def _check_sources(settings: Settings) -> None:
+def check_sources(settings: Settings) -> None:
     import os
 
     from mailnb.feedback.pattern import Pattern
@@ -112,7 +112,7 @@ def _watch_until_stopped(args: argparse.Namespace, settings: Settings) -> None:
         nonlocal wanted
         try:
             fresh = load_settings(args.config, overrides(args))
-            _check_sources(fresh)
+            check_sources(fresh)
         except ConfigError as error:
             log.error("Keeping the old configuration: %s", error)
         else:

@@ -63,7 +63,7 @@ class Engine:
         self.troubles = Troubles(None if dry_run else model)
         self.patterns = [Pattern(text) for text in settings.learning.maildirs]
         self.taught: Counter[str] = Counter()
-        self.failures = 0  # of patterns and whole mailboxes, not of single messages
+        self.failures = 0  # but a file that a survey cannot read is only reported
         self._roles = Roles(settings.learning)
         self.accounts = [
             ImapAccount(server, account, model.user_name(account), self._roles)
@@ -94,15 +94,13 @@ class Engine:
         try:
             yield from survey.run()
         except SourceError as error:
-            self.failures += 1
-            self.report(survey.mailbox, error)
+            self.fail(survey.mailbox, error)
             return
         except (Outdated, StoreError):
             raise
         except Exception as error:  # one odd mailbox must not end everyone's learning
             log.exception("Cannot survey %s", printable(survey.mailbox.address))
-            self.failures += 1
-            self.report(survey.mailbox, f"Cannot survey {survey.mailbox.address}: {error!r}")
+            self.fail(survey.mailbox, f"Cannot survey {survey.mailbox.address}: {error!r}")
             return
         for unreadable in survey.unreadable[1:10]:
             log.warning("%s", printable(str(unreadable)))
@@ -112,7 +110,7 @@ class Engine:
         """Teach what these mailboxes owe. Each step yields the number of lessons in it."""
         by_id = {mailbox_id(mailbox): mailbox for mailbox in mailboxes}
         rows = owed_rows(self.model, by_id, imports) if by_id else ()
-        for batch in teach(self.model, with_mail(rows, by_id, self.report)):
+        for batch in teach(self.model, with_mail(rows, by_id, self.fail)):
             for lesson, outcome in batch:
                 if outcome in (Outcome.LEARNED, Outcome.REPLACED):
                     self.taught[lesson.label] += 1
@@ -120,6 +118,10 @@ class Engine:
                         whom = lesson.user or "everyone"
                         log.info("learned %s for %s: %s", lesson.label, whom, lesson.origin)
             yield len(batch)
+
+    def fail(self, mailbox: Mailbox, error: object) -> None:
+        self.failures += 1
+        self.report(mailbox, error)
 
     def report(self, mailbox: Mailbox, error: object | None) -> None:
         kind = f"imap {mailbox.server.host}" if isinstance(mailbox, ImapAccount) else "maildirs"

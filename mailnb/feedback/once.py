@@ -9,7 +9,6 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from mailnb.errors import SourceError
 from mailnb.feedback.engine import Engine
 from mailnb.feedback.rules import Lesson
 from mailnb.feedback.source import Folder, Mailbox
@@ -86,8 +85,7 @@ def _attempts(engine: Engine, mailbox: Mailbox) -> Iterator[Survey]:
     for attempt in range(ATTEMPTS):
         time.sleep(random.uniform(0, min(attempt / 10, 2)))
         yield Survey(engine.model, mailbox, dry_run=engine.dry_run)
-    engine.failures += 1
-    engine.report(mailbox, SourceError(f"Another watcher is still busy with {mailbox.address}."))
+    engine.fail(mailbox, f"Another watcher is still busy with {mailbox.address}.")
 
 
 def _planned(engine: Engine, survey: Survey) -> Iterator[Planned]:

@@ -45,9 +45,12 @@ def with_mail(
 ) -> Iterator[Owed]:
     """Mail that has moved on is left out: the next survey finds it, or cancels its lesson."""
     located = ((row, *json.loads(row.location)) for row in rows if row.location)
+    broken = set()  # or a server that is down would get a new login for each message
     for (key, handle), run in itertools.groupby(located, lambda each: (each[0].mailbox, each[1])):
         mailbox = mailboxes[key]
-        while wanted := {each[2]: each[0] for each in itertools.islice(run, BATCH_MESSAGES)}:
+        while key not in broken and (
+            wanted := {locator: row for row, _, locator in itertools.islice(run, BATCH_MESSAGES)}
+        ):
             try:
                 for mail in mailbox.read(handle, list(wanted)):
                     if isinstance(mail, Exception):
@@ -57,6 +60,7 @@ def with_mail(
                     if message.identity == row.identity.hex():
                         yield Owed(row, _teaching(row, message, mailbox), message, len(mail.raw))
             except SourceError as error:
+                broken.add(key)
                 on_error(mailbox, error)
 
 
