@@ -5,6 +5,7 @@ which the mail server applies its own default action. A message that cannot be s
 """
 
 import logging
+import socket
 from time import monotonic
 
 from mailnb.frontends.counters import Limit
@@ -40,6 +41,11 @@ class MilterSession(Session):
             _logger.warning("Closing a milter connection: %s", printable(str(error)))
         if replies:
             self.transport.write(b"".join(replies))
+        elif stay and not self.listener.is_unix:
+            # With no reply to carry it, our ACK would wait 40 ms (RFC 1122 section 4.2.3.2), and
+            # Postfix sends no more until it comes (Nagle's algorithm, section 4.2.3.4).
+            sock = self.transport.get_extra_info("socket")
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
         message = self._message
         if not stay:
             self.transport.close()
