@@ -7,6 +7,7 @@ declines it, there is no connection, only a LinkError.
 import asyncio
 import logging
 import socket
+import time
 from functools import partial
 
 from mailnb.config import Settings
@@ -21,6 +22,8 @@ _logger = logging.getLogger(__name__)
 
 # As short as Postfix's own connection cache, because an idle connection occupies a server process.
 _SPARE_SECONDS = 2.0
+# A server may take up a new configuration only with a new connection.
+_OLDEST_SPARE_SECONDS = 60.0
 _PROBE_CLIENT = Client("192.0.2.1", 1025)  # RFC 5737: an address that nobody has
 
 
@@ -49,7 +52,8 @@ class Connector:
 
     def give_back(self, hop: Hop) -> None:
         """Take a connection that is between transactions."""
-        if self._keeps_spares and not hop.has_refused and not hop.failure:
+        is_young = time.monotonic() - hop.opened < _OLDEST_SPARE_SECONDS
+        if self._keeps_spares and is_young and not hop.has_refused and not hop.failure:
             hop.park(_SPARE_SECONDS)
             self._spare.append(hop)
         else:

@@ -44,6 +44,7 @@ class Hop(asyncio.Protocol):
         self.has_refused = False
         """Servers count refusals against a connection, so the next client must not inherit it."""
         self.has_delivered = False
+        self.opened = time.monotonic()
         self._timeout = timeout
         self._loop = asyncio.get_running_loop()
         self._deadline = Deadline(self._expire)
@@ -87,7 +88,7 @@ class Hop(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, secured)
 
     def park(self, seconds: float) -> None:
-        """Quit unless a reply is awaited, or `resume` called, within so many seconds."""
+        """Quit unless `resume` is called within so many seconds."""
         self._deadline.set(time.monotonic() + seconds)
 
     def resume(self) -> None:

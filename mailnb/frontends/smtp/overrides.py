@@ -9,8 +9,11 @@ import functools
 import logging
 import re
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import ClassVar, cast
 
+import aiosmtpd.smtp
+from aiosmtpd.proxy_protocol import ProxyData
 from aiosmtpd.smtp import SMTP, TLSSetupException
 
 _logger = logging.getLogger(__name__)
@@ -18,16 +21,19 @@ _logger = logging.getLogger(__name__)
 # These log every command, with whatever bytes the client put in it.
 logging.getLogger("mail.log").disabled = True
 logging.getLogger("mail.debug").disabled = True
+# It searches each command for a password twice, even with the log off.
+aiosmtpd.smtp.sanitized_log = lambda *args, **kwargs: None
 
 _LONGEST_COMMAND = 4096
+_REPLIES_A_TURN = 50
 _LONGEST_READ = 1024 * 1024
 
 
 class Server(SMTP):
-    """Subclasses list their `members` and fill in the four methods under "Events"."""
+    """Subclasses list their `commands` and fill in the methods under "Events"."""
 
-    members: ClassVar[tuple[str, ...]] = ()
-    """The smtp_* commands to serve, and the handle_* hooks to call."""
+    commands: ClassVar[Mapping[str, str]] = {}
+    """Each verb to serve, and the name of its method."""
 
     # Stock allows 512 bytes, which a long address with DSN parameters exceeds.
     command_size_limit = _LONGEST_COMMAND
@@ -38,18 +44,24 @@ class Server(SMTP):
     def __init__(self, hostname: str, ident: str) -> None:
         loop = asyncio.get_running_loop()
         super().__init__(self, hostname=hostname, ident=ident, enable_SMTPUTF8=True, loop=loop)
+        self._smtp_methods = {verb: getattr(self, name) for verb, name in self.commands.items()}
+        self._replies = 0
 
     def __dir__(self) -> tuple[str, ...]:
-        """Stock finds commands by inspecting every attribute, three times for each connection.
+        """Stock finds commands by inspecting every attribute, four times for each connection.
 
         That is most of a connection's cost, and it finds AUTH, which we must not offer.
         """
-        return self.members
+        return ()
 
     # Events
 
     def opened(self, transport: asyncio.BaseTransport) -> None:
         """A client has connected. The greeting follows, unless this calls `hang_up`."""
+
+    def proxied(self, header: ProxyData) -> bool:
+        """A valid PROXY header has come. Return whether to greet the client."""
+        return False
 
     def waiting(self, for_client: bool) -> None:
         """It is now the client's turn, or ours."""
@@ -67,6 +79,10 @@ class Server(SMTP):
         return self._tls_protocol is not None
 
     def expect_proxy_header(self) -> None:
+        async def hook(*arguments: ProxyData) -> bool:
+            return self.proxied(arguments[-1])
+
+        self._handle_hooks["PROXY"] = hook
         self._proxy_timeout = self._timeout_duration
 
     async def read(self) -> bytes:
@@ -98,6 +114,9 @@ class Server(SMTP):
 
     async def push(self, status: str | bytes) -> None:
         """Send bytes as they are, with their own CRLF. Text comes from aiosmtpd itself."""
+        self._replies += 1
+        if not self._replies % _REPLIES_A_TURN:
+            await asyncio.sleep(0)  # or a flood of pipelined commands would stall other clients
         transport = cast(asyncio.Transport | None, self.transport)
         if transport is None or transport.is_closing():
             return
@@ -114,7 +133,7 @@ class Server(SMTP):
         """Stock answers 500 with the exception's text, and carries on with the transaction."""
         if isinstance(error, EOFError | OSError):
             self.hang_up()
-        elif not isinstance(error, TLSSetupException):
+        elif self.transport and not isinstance(error, TLSSetupException):
             _logger.error("A session failed, so its client is told to retry", exc_info=error)
         return "421 4.3.0 Local error; please try again later"
 
@@ -145,9 +164,6 @@ class Server(SMTP):
         """Stock has no hook for this."""
         super().connection_lost(error)
         self.closed()
-        self._smtp_methods.clear()  # cycles, which would keep each connection until a collection
-        self._handle_hooks.clear()
-        self.event_handler = None
 
     def _set_post_data_state(self) -> None:
         self.reset()

@@ -9,6 +9,7 @@ import math
 import re
 import time
 from collections.abc import Callable
+from typing import ClassVar
 
 from aiosmtpd.proxy_protocol import AF, V2_CMD, ProxyData
 
@@ -29,6 +30,10 @@ _SHUTTING_DOWN = b"421 4.3.2 Restarting; please try again\r\n"
 _IN_TRANSACTION = b"503 5.5.1 A transaction is in progress\r\n"
 _NOT_TRUSTED = b"550 5.7.0 This peer is not configured for that command\r\n"
 
+_VERBS = (
+    *("EHLO", "HELO", "LHLO", "STARTTLS", "XCLIENT", "XFORWARD"),
+    *("MAIL", "RCPT", "DATA", "RSET", "NOOP", "VRFY", "QUIT"),
+)
 _RELAYED_EXTENSIONS = ("8BITMIME", "SMTPUTF8", "DSN", "ENHANCEDSTATUSCODES")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 # How long a client that has only just connected may take to begin a message, once we are draining.
@@ -36,11 +41,7 @@ _GRACE_SECONDS = 2.0
 
 
 class Session(Server):
-    members = (
-        *("handle_PROXY", "smtp_EHLO", "smtp_HELO", "smtp_LHLO", "smtp_STARTTLS"),
-        *("smtp_XCLIENT", "smtp_XFORWARD", "smtp_MAIL", "smtp_RCPT", "smtp_DATA"),
-        *("smtp_RSET", "smtp_NOOP", "smtp_VRFY", "smtp_QUIT"),
-    )
+    commands: ClassVar = {verb: f"smtp_{verb}" for verb in _VERBS}
 
     def __init__(
         self,
@@ -93,7 +94,11 @@ class Session(Server):
         if not for_client:
             self._deadline.suspend()  # the next hop has a timeout of its own
             return
-        when = min(time.monotonic() + self._site.limits.idle_seconds, self._time_is_up)
+        now = time.monotonic()
+        if now >= self._time_is_up and self.transport:
+            self._expire()  # a client that pipelines without end is never waited for
+            return
+        when = min(now + self._site.limits.idle_seconds, self._time_is_up)
         self._deadline.set(when if self._sender is not None else min(when, self._grace_ends))
 
     def _expire(self) -> None:
@@ -130,10 +135,18 @@ class Session(Server):
 
     # Who the client is
 
-    async def handle_PROXY(self, _server: object, _s: object, _e: object, data: ProxyData) -> bool:
-        if data.command != V2_CMD.LOCAL and data.family in (AF.INET, AF.INET6) and data.src_addr:
-            source, server = (peers.plain_address(str(a)) for a in (data.src_addr, data.dst_addr))
-            self._client = peers.Client(source, data.src_port or 0, (server, data.dst_port or 0))
+    def proxied(self, header: ProxyData) -> bool:
+        if (
+            header.command != V2_CMD.LOCAL
+            and header.family in (AF.INET, AF.INET6)
+            and header.src_addr
+        ):
+            source, server = (
+                peers.plain_address(str(a)) for a in (header.src_addr, header.dst_addr)
+            )
+            self._client = peers.Client(
+                source, header.src_port or 0, (server, header.dst_port or 0)
+            )
         else:  # a health check, say. The peer's own address must not stand in for a client's.
             self._client = peers.Client(is_unknown=True)
         return self._admit(self._client.address)

@@ -22,7 +22,7 @@ class Site:
         self.xforward_from = Peers(smtp.xforward_from)
         self.xclient_from = Peers(smtp.xclient_from)
         self.proxy_from = Peers(smtp.proxy_from)
-        self.certificate = smtp.certificate and Certificate(smtp.certificate, smtp.key)
+        self.certificate = Certificate(smtp.certificate, smtp.key) if smtp.certificate else None
         # SMTP has one reply for a message. Were one of LMTP's a failure, any single reply would
         # either lose that copy or repeat the others, so the client is asked to send them apart.
         self.most_recipients = (

@@ -99,6 +99,14 @@ def test_total_time_ends_a_client_that_never_rests(start):
     wait_until(lambda: client.say("NOOP").startswith("421 4.4.2"))
 
 
+def test_total_time_ends_a_client_that_keeps_us_waiting_for_the_next_hop(start):
+    proxy = start(limits={"total_seconds": 0.3})
+    proxy.hop.script["MAIL"] = [lambda: time.sleep(0.05) or "550 No"] * 100
+    replies = proxy.connect(b"EHLO a\r\n" + b"MAIL FROM:<>\r\n" * 100).replies()
+    assert len(replies) < 10
+    assert replies[-1].startswith("421 4.4.2")
+
+
 def test_a_client_that_never_reads_is_dropped(start, tmp_path_factory):
     listen = f"unix:{tmp_path_factory.mktemp('s')}/proxy"
     proxy = start(listen=listen, limits={"idle_seconds": 0.2})
