@@ -1,0 +1,107 @@
+"""`mailnb status` and `mailnb history`. They teach nothing and create no database."""
+
+from __future__ import annotations
+
+import argparse
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from mailnb.cli.moment import MOMENT_FORMS, moment
+from mailnb.cli.options import Commands
+from mailnb.config import Settings
+from mailnb.text import printable
+
+if TYPE_CHECKING:
+    from mailnb.filter import Day, Entry, Status
+
+_DAYS_ON_SCREEN = 7
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add("status", status, "show readiness, lessons, recent verdicts and problems")
+    parser.add_argument("--json", action="store_true", help="one JSON object, with 30 days in it")
+
+    parser = commands.add("history", history, "show who taught what, newest first")
+    parser.add_argument("--user", metavar="ADDRESS", help="only this user's lessons")
+    parser.add_argument(
+        "--since", metavar="WHEN", type=moment, help=f"only lessons after {MOMENT_FORMS}"
+    )
+    parser.add_argument("--limit", metavar="N", type=_count, default=50, help="default 50")
+    parser.add_argument("--json", action="store_true", help="one JSON object a line")
+
+
+def status(args: argparse.Namespace, settings: Settings) -> int:
+    import json
+
+    from mailnb.filter import Filter
+
+    with Filter.open(settings.database, settings, follow=False, create=False) as model:
+        found = model.status()
+    if args.json:
+        days = [day._asdict() for day in found.days]
+        print(json.dumps(found._asdict() | {"ready": not found.missing, "days": days}))
+    else:
+        print("\n".join(map(printable, _screen(found))))
+    return 0
+
+
+def history(args: argparse.Namespace, settings: Settings) -> int:
+    import json
+
+    from mailnb.filter import Filter
+
+    with Filter.open(settings.database, settings, follow=False, create=False) as model:
+        entries = model.history(args.user, args.since, args.limit)
+    for entry in entries:
+        print(json.dumps(entry._asdict()) if args.json else printable(_history_line(entry)))
+    if not entries and not args.json:
+        print("No lessons match.")
+    return 0
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not 0 < int(text) < 2**31:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 1 to {2**31 - 1}")
+    return int(text)
+
+
+def _screen(found: Status) -> Iterator[str]:
+    yield f"Database  {found.database} ({found.size_bytes / 1e6:.1f} MB)"
+    yield f"Ready     {f'no, it {found.missing}' if found.missing else 'yes'}"
+    yield f"Lessons   {found.lessons['ham']:,} ham, {found.lessons['spam']:,} spam"
+    yield f"Users     {found.users:,} with lessons of their own"
+    if found.stale:
+        yield f"Changed   {', '.join(found.stale)}: run `mailnb retrain`"
+    for part, problem in found.problems.items():
+        yield f"Problem   {part}: {problem}"
+    yield ""
+    if not found.days:
+        yield "No mail was filtered in the last 30 days."
+        return
+    yield _row("Day", "Spam", "Ham", "Unsure", "To Junk", "From Junk", "Corrected")
+    for day in sorted(found.days)[-_DAYS_ON_SCREEN:]:
+        yield _totals(day.day, [day])
+    yield _totals("30 days", found.days)
+
+
+def _totals(title: str, days: list[Day]) -> str:
+    counts = [(day.spam, day.ham, day.unsure, day.to_spam, day.to_ham) for day in days]
+    sums = [sum(column) for column in zip(*counts, strict=True)]
+    verdicts, corrections = sum(sums[:3]), sum(sums[3:])
+    rate = f"{corrections / verdicts:.2%}" if verdicts else "-"
+    return _row(title, *(f"{count:,}" for count in sums), rate)
+
+
+def _row(title: str, *cells: str) -> str:
+    return f"{title:10}" + "".join(f"{cell:>11}" for cell in cells)
+
+
+def _history_line(entry: Entry) -> str:
+    when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(entry.when))
+    kind = "confirmed" if entry.confirmation else "taught"
+    line = f"{when}  {entry.user or '(shared)'}  {kind} {entry.label}  {entry.identity}"
+    line += f"  score {entry.before:+.1f}"
+    if entry.after is not None:
+        line += f" -> {entry.after:+.1f}"
+    return f"{line}  {entry.origin}{'  (undone)' if entry.undone else ''}".rstrip()

@@ -1,0 +1,86 @@
+"""`mailnb demo`, `init`, `doctor` and `completion`."""
+
+import argparse
+import os
+from functools import partial
+from pathlib import Path
+
+from mailnb.cli.options import Commands, overrides
+from mailnb.config import Settings
+from mailnb.config.load import SYSTEM_CONFIG, find_config, load_settings, user_config
+from mailnb.errors import ConfigError
+from mailnb.setup.placements import PLACEMENTS
+from mailnb.text import printable
+
+
+def register(commands: Commands) -> None:
+    add = partial(commands.add, reads_config=False)
+    add("demo", demo, "watch a proxy miss a spam, learn from a move, and catch its twin")
+
+    parser = add("init", init, "write a configuration, and the mail servers' lines for this host")
+    parser.add_argument(
+        "--placement",
+        choices=PLACEMENTS,
+        help="where mailnb stands; by default content-filter, or exim on a host with only Exim",
+    )
+    parser.add_argument(
+        "--maildir",
+        action="append",
+        metavar="PATTERN",
+        help="learn from these Maildirs instead of those that are found; may be repeated",
+    )
+
+    add("doctor", doctor, "check a running set-up, and say how to mend each fault")
+
+    parser = add("completion", partial(completion, commands.parser), "print shell completion")
+    parser.add_argument("shell", choices=("bash", "zsh"), help="the shell to print a script for")
+
+
+def demo(args: argparse.Namespace, settings: Settings) -> int:
+    from mailnb.setup.demo import run_demo
+
+    run_demo(partial(print, flush=True))
+    return 0
+
+
+def init(args: argparse.Namespace, settings: Settings) -> int:
+    from mailnb.setup.init import initialise
+
+    default = SYSTEM_CONFIG if os.geteuid() == 0 else user_config()
+    config = Path(args.config or os.environ.get("MAILNB_CONFIG") or default)
+    for text in initialise(config, args.placement, args.maildir or (), args.database):
+        print(*map(printable, text.split("\n")), sep="\n")
+    return 0
+
+
+def doctor(args: argparse.Namespace, settings: Settings) -> int:
+    from mailnb.setup.doctor import examine
+
+    def show(level: str, topic: str, text: str) -> None:
+        print(f"{level:5}{topic:15}{printable(text)}", flush=True)
+
+    try:
+        settings = load_settings(args.config, overrides(args))
+    except ConfigError as error:
+        show("FAIL", "configuration", str(error))
+        raise ConfigError("Nothing else can be checked until the configuration is right.") from None
+    if file := find_config(args.config):
+        show("ok", "configuration", str(file))
+    else:
+        show("warn", "configuration", "There is no file. `mailnb init` writes one.")
+    failures = 0
+    for finding in examine(settings):
+        show(*finding)
+        failures += finding.level == "FAIL"
+    if failures:
+        raise ConfigError(f"{failures} of the checks failed. Each FAIL line gives its remedy.")
+    return 0
+
+
+def completion(
+    parser: argparse.ArgumentParser, args: argparse.Namespace, settings: Settings
+) -> int:
+    import shtab
+
+    print(shtab.complete(parser, args.shell))
+    return 0
