@@ -13,7 +13,7 @@ from mailnb.errors import ConfigError
 # RFC 5321 4.1.2, but with the space after the colon and the missing brackets that servers forgive.
 _ARGUMENT = re.compile(
     r"""(FROM|TO):[ \t]*
-        (?: < ( (?: [^"\\<>]++ | \\. | "(?:[^"\\]++|\\.)*+" )*+ ) > | ([^ \t]*) )
+        (?: < ( (?> (?: [^"\\<>]++ | \\. | "(?>(?:[^"\\]++|\\.)*)" )* ) ) > | ([^ \t]*) )
         (.*)""",
     re.IGNORECASE | re.VERBOSE | re.ASCII,
 )
