@@ -1,7 +1,7 @@
 """The flags that name labelled mail. A path that is wrong or holds no mail raises SourceError."""
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, repeat
 from typing import TYPE_CHECKING, Literal
 
@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 Label = Literal["ham", "spam"]
 _LABELS: tuple[Label, ...] = ("ham", "spam")
+_WINDOW_ITEMS, _WINDOW_BYTES = 100_000, 32 << 20
 
 
 def add_labelled_mail(parser: argparse.ArgumentParser) -> None:
@@ -42,3 +43,24 @@ def labelled_mail(args: argparse.Namespace) -> "list[Iterator[tuple[Label, Item]
     if args.index:
         streams.append(chain(*map(read_index, args.index)))
     return streams
+
+
+def mixed(streams: "Iterable[Iterator[tuple[Label, Item]]]") -> "Iterator[tuple[Label, Item]]":
+    """Spread the streams evenly through each other, a window at a time to bound the memory."""
+    streams = list(streams)
+    while windows := [window for stream in streams if (window := _window(stream))]:
+        places = [
+            (number + 0.5) / len(window) for window in windows for number in range(len(window))
+        ]
+        pairs = list(chain(*windows))
+        yield from (pairs[number] for number in sorted(range(len(pairs)), key=places.__getitem__))
+
+
+def _window(stream: "Iterator[tuple[Label, Item]]") -> "list[tuple[Label, Item]]":
+    window, held = [], 0
+    for pair in stream:
+        window.append(pair)
+        held += len(getattr(pair[1], "raw", b""))
+        if len(window) == _WINDOW_ITEMS or held > _WINDOW_BYTES:
+            break
+    return window

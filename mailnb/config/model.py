@@ -17,9 +17,9 @@ class ModelSettings:
         "The default model, or one of the two textbook ones. All three read the same lessons.",
     )
     alpha: float = setting(
-        0.2, "Smoothing: how many imagined sightings each token has.", least=1e-6
+        0.12, "Smoothing: how many imagined sightings each token has.", least=1e-6
     )
-    spam_threshold: float = setting(4.0, "Mail that scores this or more, in log-odds, is spam.")
+    spam_threshold: float = setting(5.0, "Mail that scores this or more, in log-odds, is spam.")
     ham_threshold: float = setting(0.0, "Mail that scores under this is ham; in between, unsure.")
 
     def __post_init__(self) -> None:
@@ -35,7 +35,7 @@ class StoreSettings:
     """What the database may hold."""
 
     budget_mb: float = setting(
-        2000.0, "Megabytes of lessons to keep. Past this, the oldest age out.", least=0.1
+        1000.0, "Megabytes of lessons to keep. Past this, the oldest age out.", least=0.1
     )
 
 

@@ -11,7 +11,8 @@ from xxhash import xxh3_64_hexdigest
 
 from mailnb.mail.layout import Layout
 
-_SPACE = b" \t\r\n\0"
+# An mbox puts ">" before some lines, and its dialects disagree about taking it off again.
+_SPACE = b" \t\r\n\0>"
 # A bounded start is all that is known when a huge message is stamped on its way through.
 _BODY_START = 1 << 20
 _BODY_END = 1 << 15

@@ -18,12 +18,14 @@ _VOLATILE = re.compile(
     rb"[ \t]*+:.*+(?:\n[ \t].*+)*+",
     re.IGNORECASE,
 )
-_NOT_A_FIELD = re.compile(rb"\n(?![!-9;-~]++[ \t]*+:|[ \t])")
+_NOT_A_PLAIN_FIELD = re.compile(rb"\n(?![!-9;-~]++:|[ \t])")
+_SPACED_NAME = re.compile(rb"(\n[!-9;-~]++)[ \t]++:")
 _LEAD_IN = re.compile(rb"(?:\nFrom (?![ \t]*:).*+)?((?:\n[ \t].*+)*+)")
 _KEY_FIELD = re.compile(
     rb"\n(?=[cs])(subject|content-(?:type|transfer-encoding|disposition))[ \t]*+:(.*+(?:\n[ \t].*+)*+)",
     re.IGNORECASE,
 )
+_FIELD_START = re.compile(rb"\n[^ \t].{0,160}+(?:\n[ \t].{0,100}+)?")
 
 
 class Layout(NamedTuple):
@@ -37,9 +39,22 @@ def lay_out(lines: bytes) -> Layout:
     stray = b""
     if lines.startswith((b"\n ", b"\n\t", b"\nFrom ")) and (lead_in := _LEAD_IN.match(lines)):
         stray, lines = lead_in[1], lines[lead_in.end() :]
-    if end := _NOT_A_FIELD.search(lines):
+    end = _NOT_A_PLAIN_FIELD.search(lines)
+    if end and _SPACED_NAME.match(lines, end.start()):
+        lines = _SPACED_NAME.sub(rb"\1:", lines)  # obsolete syntax, which Postfix mends
+        end = _NOT_A_PLAIN_FIELD.search(lines)
+    if end:
         stray += without_spam_headers(lines[end.start() :])
         lines = lines[: end.start()]
     fields = _VOLATILE.sub(b"", lines)
     key_fields = {name.lower(): value for name, value in reversed(_KEY_FIELD.findall(fields))}
     return Layout(fields, stray, key_fields)
+
+
+def shorten(fields: bytes, limit: int) -> bytes:
+    """Signatures fill kilobytes, so long fields are cut before any field is left out."""
+    if len(fields) > limit:
+        fields = b"".join(_FIELD_START.findall(fields))
+    if len(fields) > limit:
+        fields = fields[: limit // 2] + fields[-(limit // 2) :]
+    return fields

@@ -2,6 +2,8 @@
 
 import re
 
+import numpy as np
+
 _BLANK_LINE = re.compile(rb"\n\r?\n")
 
 
@@ -12,14 +14,17 @@ def to_lf(raw: bytes) -> bytes:
 
 def to_crlf(raw: bytes) -> bytes:
     """Every bare CR or LF becomes CRLF (RFC 5321 section 2.3.8). Clean input is not copied."""
-    if raw.count(b"\r") == raw.count(b"\n") == raw.count(b"\r\n"):
+    codes = np.frombuffer(raw, np.uint8)
+    paired = (codes[:-1] == 13).tobytes() == (codes[1:] == 10).tobytes()
+    if paired and not raw.startswith(b"\n") and not raw.endswith(b"\r"):
         return raw
     return to_lf(raw).replace(b"\n", b"\r\n")
 
 
-def header_end(raw: bytes) -> int:
-    """The offset of the first empty line, or of the end if there is none."""
+def header_end(raw: bytes, limit: int | None = None) -> int:
+    """The offset of the first empty line. If there is none, that of the end, or else `limit`."""
     if raw.startswith((b"\n", b"\r\n")):
         return 0
-    blank = _BLANK_LINE.search(raw)
-    return blank.start() + 1 if blank else len(raw)
+    limit = len(raw) if limit is None else min(limit, len(raw))
+    blank = _BLANK_LINE.search(raw, 0, limit)
+    return blank.start() + 1 if blank else limit

@@ -3,15 +3,16 @@
 from functools import cached_property
 
 from mailnb.mail.identity import identify, same_content
-from mailnb.mail.layout import lay_out
+from mailnb.mail.layout import lay_out, shorten
 from mailnb.mail.lines import header_end, to_lf
 from mailnb.mail.mime import Attachment, Structure, parse_fields, read_structure
 from mailnb.mail.stamp import Verdicts, find_mark
-from mailnb.mail.visible import collapse, visible_text
+from mailnb.mail.visible import collapse, excerpt, visible_text
 
 READ_BYTES = 8 << 20
 TEXT_CHARACTERS = 3000
-_HEADER_BYTES = 1 << 18
+HEADER_EXCERPT_BYTES = 3000
+_HEADER_BYTES = 1 << 18  # what comes after this many counts as body
 _MOST_TEXTS = 6
 
 
@@ -20,11 +21,11 @@ class Message:
 
     def __init__(self, raw: bytes, *, arriving: bool = False) -> None:
         raw = raw.removeprefix(b"\xef\xbb\xbf")
-        end = header_end(raw)
+        end = header_end(raw, _HEADER_BYTES)
         head = raw[:end]
         if b"\r" in head and b"\r" in (head := head.replace(b"\r\n", b"\n")):
             raw = to_lf(raw)  # the proxy makes a line ending of a bare CR
-            end = header_end(raw)
+            end = header_end(raw, _HEADER_BYTES)
             head = raw[:end]
         lines = b"\n" + head.removesuffix(b"\n") if head else b""
         self.raw, self._body_start = raw, end
@@ -41,15 +42,15 @@ class Message:
     def identity(self) -> str:
         return identify(self._layout, self.raw, self._body_start)
 
-    @property
+    @cached_property
     def header(self) -> bytes:
-        """The raw header lines, each led by LF, less those that delivery or a mailbox adds."""
-        return self._layout.fields
+        """An excerpt of the raw header lines, each led by LF, less those that delivery adds."""
+        return shorten(self._layout.fields, HEADER_EXCERPT_BYTES)
 
     @cached_property
     def headers(self) -> dict[str, list[str]]:
-        """The decoded values of `header`, in order, by lower-case name."""
-        return parse_fields(self.header[1:_HEADER_BYTES])
+        """The decoded values of those headers, in order, by lower-case name."""
+        return parse_fields(self._layout.fields[1:])
 
     def get(self, name: str) -> str:
         """The first value of a header, or "" if there is none."""
@@ -75,7 +76,7 @@ class Message:
 
     @property
     def text(self) -> str:
-        """The start of what a reader sees, with each run of white space as one space."""
+        """An excerpt of what a reader sees, with each run of white space as one space."""
         return self._content[1]
 
     @property
@@ -95,7 +96,7 @@ class Message:
     @cached_property
     def _content(self) -> tuple[Structure, str]:
         fields = [b"%b:%b\n" % field for field in self._layout.key_fields.items()]
-        head = b"".join(fields or [b"subject:\n"])[:_HEADER_BYTES] + b"\n" + self._layout.stray
+        head = b"".join(fields or [b"subject:\n"]) + b"\n" + self._layout.stray
         body = memoryview(self.raw)[self._body_start : self._body_start + READ_BYTES]
         if not self._layout.stray:
             body = body[2 if body[:1] == b"\r" else 1 :]
@@ -109,12 +110,16 @@ class Message:
                 if hidden:
                     structure.defects.add("hidden-html")
             else:
-                text = collapse(content, TEXT_CHARACTERS)
+                text = excerpt(content, TEXT_CHARACTERS)
             if text:
                 texts.append(text)
                 if len(texts) == _MOST_TEXTS:
                     break
         return structure, _share(texts)
+
+
+def as_message(mail: bytes | Message) -> Message:
+    return mail if isinstance(mail, Message) else Message(mail)
 
 
 def _share(texts: list[str]) -> str:

@@ -46,6 +46,15 @@ def without_spam_headers(lines: bytes) -> bytes:
     return _SPAM_HEADER.sub(b"", lines)
 
 
+def shown_score(label: Verdicts, score: float, threshold: float) -> float:
+    """To one decimal, and such that whoever compares it with the threshold finds our verdict.
+
+    A model that is not ready can give a high score, but never says spam.
+    """
+    shown, required = math.floor(score * 10) / 10, round(threshold, 1)
+    return max(shown, required) if label == "spam" else min(shown, round(required - 0.1, 1))
+
+
 def stamp_headers(
     identity: str,
     label: Verdicts,
@@ -60,10 +69,9 @@ def stamp_headers(
     headers = [("X-Spam", answer)]
     if label == "spam":
         headers.append(("X-Spam-Flag", "YES"))
-    # Rounded down: whoever compares the two numbers must not find spam where we did not.
-    shown = math.floor(score * 10) / 10
+    shown = shown_score(label, score, threshold)
     headers.append(("X-Spam-Status", f"{answer}, score={shown:.1f} required={threshold:.1f}"))
-    headers.append(("X-Spam-Level", "*" * int(min(score, _MOST_STARS))))
+    headers.append(("X-Spam-Level", "*" * int(min(shown, _MOST_STARS))))
     if listed := ", ".join(quote(reason, " :+@/()", errors="replace") for reason in reasons):
         headers.append(("X-Spam-Reasons", listed[:_LONGEST_REASONS]))
     tag = f" tag={len(subject_tag.encode())};" if subject_tag else ""

@@ -8,19 +8,23 @@ import html
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import islice
 
-_CHUNK = 1 << 13
+_MARKUP_AT_EACH_END = 1 << 18  # read once what is hidden has been taken out
+_END_SEARCHED = 1 << 15
 _MOST_HIDDEN_ELEMENTS = 20_000
 _MOST_HIDING_RULES = 100
 
 _INVISIBLE_LETTERS = re.compile("[\u00ad\u034f\u200b-\u200f\u2060-\u2064\u2800\ufeff]+")
+# Atomic groups, not possessive ones, which early releases of Python 3.11 get wrong.
 _UNSEEN = re.compile(
-    r"<(?:!--[^-]*+(?:-(?!->)[^-]*+)*+(?:-->)?"
-    r"|(?=[sStT])(?i:(style|script|title)\b[^<]*+(?:<(?!/\1)[^<]*+)*+(?:<[^>]*+>)?))"
+    r"<(?:!--[^-]*+(?>(?:-(?!->)[^-]*+)*)(?:-->)?"
+    r"|(?=[sStT])(?i:(style|script|title)\b[^<]*+(?>(?:<(?!/\1)[^<]*+)*)(?:<[^>]*+>)?))"
 )
 # Inline tags join what is around them: senders put them in the middle of words.
 _INLINE_TAG = re.compile(r"</?(?i:span|font|b|i|u|em|strong)\b[^>]*+>?")
 _TAG = re.compile(r"<[a-zA-Z/!?][^>]*+>?")
+_ENDLESS_NUMBER = re.compile(r"&#\d{100,}")  # more digits than Python will convert
 _TAG_NAME = re.compile(r"<([a-zA-Z][\w:-]*+)")
 _VOID_ELEMENTS = frozenset(["img", "br", "hr", "input", "meta", "link", "area", "col", "wbr"])
 _HIDING_STYLE = re.compile(
@@ -29,6 +33,7 @@ _HIDING_STYLE = re.compile(
     r"|(?<=font-size:)\s*+(?P<tiny>0(?![.\d]*[1-9])|[01](?:\.\d+)?p[xt]))"
 )
 _HIDDEN_WORD = re.compile(r"hidden(?<=\shidden)(?=[\s=>])|HIDDEN(?<=\sHIDDEN)(?=[\s=>])")
+_CLASS_OR_ID = re.compile(r"=(?i:(?<=class=)|(?<=id=))[\"']?([\w -]++)")
 _RULE_NAMES = re.compile(r"(?:^|,)\s*\w*[.#]([\w-]+)\s*(?=,|$)")
 
 
@@ -47,8 +52,20 @@ def collapse(text: str, limit: int) -> str:
     return result[:limit]
 
 
+def excerpt(text: str, limit: int) -> str:
+    """Collapsed text, whole if it fits. Else its start and its end, where the link to click is."""
+    whole = collapse(text, 2 * limit)
+    if len(whole) <= limit:
+        return whole
+    if len(whole) < 2 * limit:
+        ending = whole[-(limit // 3) :]
+    else:
+        ending = collapse(text[:-_END_SEARCHED:-1], limit // 3)[::-1]
+    return f"{whole[: limit - limit // 3 - 1]} {ending}"
+
+
 def visible_text(source: str, limit: int) -> tuple[str, bool]:
-    """The start of the text that HTML shows, and whether any element was hidden."""
+    """An excerpt of the text that HTML shows, and whether any element was hidden."""
     markup = _UNSEEN.sub("", source)
     shown = "".join(_shown_pieces(markup, _hidden_by_rule(source)))
     # If next to nothing is left, the hiding was misread or is all that there is to go by.
@@ -56,16 +73,14 @@ def visible_text(source: str, limit: int) -> tuple[str, bool]:
 
 
 def _text_of(markup: str, limit: int) -> str:
+    if len(markup) > 2 * _MARKUP_AT_EACH_END:
+        ending = markup[-_MARKUP_AT_EACH_END:]
+        markup = f"{markup[:_MARKUP_AT_EACH_END]}<p> {ending[max(ending.find('<'), 0) :]}"
     text = _TAG.sub(" ", _INLINE_TAG.sub("", markup))
     if "&" in text:
         text = text.replace("&nbsp;", " ").replace("&zwnj;", "")
-    result, start = "", 0
-    while start < len(text) and len(result) < limit:
-        end = text.find(" ", start + _CHUNK)
-        end = len(text) if end < 0 else end
-        result = collapse(f"{result} {html.unescape(text[start:end])}", limit)
-        start = end
-    return result
+        text = html.unescape(_ENDLESS_NUMBER.sub(" ", text))
+    return excerpt(text, limit)
 
 
 def _hidden_by_rule(source: str) -> list[str]:
@@ -88,14 +103,18 @@ def _hidden_by_rule(source: str) -> list[str]:
 
 def _hiding_places(markup: str, names: list[str]) -> list[tuple[int, bool]]:
     """Where something hides an element, and whether that reaches the elements inside it."""
-    places = [(style.start(), not style["tiny"]) for style in _HIDING_STYLE.finditer(markup)]
+    places = [(style.start(), not style["tiny"]) for style in _matches(_HIDING_STYLE, markup)]
     if "hidden" in markup or "HIDDEN" in markup:
-        places += [(word.start(), True) for word in _HIDDEN_WORD.finditer(markup)]
+        places += [(word.start(), True) for word in _matches(_HIDDEN_WORD, markup)]
     if names:
-        named = re.finditer(r"=(?i:(?<=class=)|(?<=id=))[\"']?([\w -]++)", markup)
+        named = _matches(_CLASS_OR_ID, markup)
         hidden = set(names)
         places += [(at.start(), True) for at in named if not hidden.isdisjoint(at[1].split())]
-    return sorted(places)[:_MOST_HIDDEN_ELEMENTS]
+    return sorted(places)
+
+
+def _matches(pattern: re.Pattern[str], markup: str) -> Iterator[re.Match[str]]:
+    return islice(pattern.finditer(markup), _MOST_HIDDEN_ELEMENTS)
 
 
 def _shown_pieces(markup: str, names: list[str]) -> Iterator[str]:

@@ -1,0 +1,83 @@
+"""Work through messages on every core, in order and in bounded memory."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
+from typing import Any, TypeVar
+
+from mailnb.errors import MailnbError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_CHUNK_ITEMS = 240
+_CHUNK_BYTES = 8 << 20
+_FEWEST_CHUNKS = 4  # fewer are done sooner than workers are started
+
+_work: Callable[[list[Any]], Any]  # workers inherit it, with all that it refers to
+
+
+def in_workers(work: Callable[[list[T]], R], chunks: Iterator[list[T]]) -> Iterator[R]:
+    first = list(islice(chunks, _FEWEST_CHUNKS))
+    cores = len(os.sched_getaffinity(0))
+    if len(first) < _FEWEST_CHUNKS or cores == 1:
+        return map(work, chain(first, chunks))
+    return _in_workers(work, chain(first, chunks), min(cores, 16))
+
+
+def _in_workers(work: Callable[[list[T]], R], chunks: Iterator[list[T]], cores: int) -> Iterator[R]:
+    import gc
+    import multiprocessing
+    from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+
+    global _work
+    _work = work
+    gc.freeze()  # or each worker's collector would touch, and so copy, every inherited page
+    pool = ProcessPoolExecutor(cores, multiprocessing.get_context("fork"), _follow_parent)
+    try:
+        # Enough is queued to keep the workers busy while the caller commits a batch.
+        pending = deque(pool.submit(_call, chunk) for chunk in islice(chunks, 2 * cores + 6))
+        while pending:
+            result = pending.popleft().result()
+            pending.extend(pool.submit(_call, chunk) for chunk in islice(chunks, 1))
+            yield result
+    except BrokenProcessPool:
+        raise MailnbError(
+            "A worker was killed, perhaps for lack of memory. Run this again."
+        ) from None
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _call(chunk: list[Any]) -> Any:
+    return _work(chunk)
+
+
+def _follow_parent() -> None:
+    """Leave Ctrl-C to the parent, and end when it does, even if it is killed."""
+    import signal
+    import threading
+    import time
+
+    def watch(parent: int) -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, args=[os.getppid()], daemon=True).start()
+
+
+def chunked(items: Iterable[T], size: Callable[[T], int]) -> Iterator[list[T]]:
+    """`size` is the bytes that an item holds."""
+    chunk: list[T] = []
+    held = 0
+    for item in items:
+        chunk.append(item)
+        held += size(item)
+        if len(chunk) == _CHUNK_ITEMS or held > _CHUNK_BYTES:
+            yield chunk
+            chunk, held = [], 0
+    if chunk:
+        yield chunk

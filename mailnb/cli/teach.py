@@ -1,0 +1,96 @@
+"""`train` and `forget`. A message that cannot be read is reported, and the run goes on."""
+
+import argparse
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from mailnb.cli.labelled import add_labelled_mail, labelled_mail, mixed
+from mailnb.cli.moment import MOMENT_FORMS, moment
+from mailnb.cli.options import Commands
+from mailnb.config import Settings
+from mailnb.errors import MailnbError
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+
+    from mailnb.cli.labelled import Label
+    from mailnb.cli.reading import Reading
+    from mailnb.filter import Teaching
+    from mailnb.mail.mailboxes import Item
+
+
+def register(commands: Commands) -> None:
+    train = commands.add("train", _train, "learn from ham and spam")
+    add_labelled_mail(train)
+    train.add_argument("--user", metavar="ADDRESS", help="teach as this user")
+    forget = commands.add("forget", _forget, "undo lessons")
+    forget.add_argument("paths", metavar="PATH", nargs="*", help="the messages to forget")
+    forget.add_argument(
+        "--user", metavar="ADDRESS", help="whose lessons; by itself, removes all data of that user"
+    )
+    forget.add_argument(
+        "--since", metavar="WHEN", type=moment, help=f"undo all taught since {MOMENT_FORMS}"
+    )
+
+
+def teachings(
+    reading: "Reading", streams: "Iterable[Iterator[tuple[Label, Item]]]", user: str | None
+) -> "Iterator[Teaching]":
+    from mailnb.filter import Teaching
+
+    labelled = reading.each(reading.plugins.digest, mixed(streams), "Learning")
+    for (label, _), digest in labelled:
+        yield Teaching(digest, label, user, origin="train", keep=True)
+
+
+def _train(args: argparse.Namespace, settings: Settings) -> int:
+    from mailnb.cli.reading import Reading
+    from mailnb.filter import Filter, Outcome
+
+    if not (streams := labelled_mail(args)):
+        raise MailnbError("Name the mail to learn from, with --ham, --spam or --index.")
+    with Filter.open(settings.database, settings, follow=False) as model:
+        reading = Reading(model.plugins)
+        outcomes = Counter(model.learn_many(teachings(reading, streams, args.user)))
+        missing = model.missing
+    status = reading.finish()
+    print(
+        f"Learned {outcomes[Outcome.LEARNED]:,} new, relabelled {outcomes[Outcome.REPLACED]:,}, "
+        f"already knew {outcomes[Outcome.KNOWN]:,}."
+    )
+    if missing:
+        print(f"Verdicts are Unsure for now: the model {missing}.")
+    return status
+
+
+def _forget(args: argparse.Namespace, settings: Settings) -> int:
+    from itertools import chain
+
+    from mailnb.cli.reading import Reading
+    from mailnb.filter import Filter
+    from mailnb.mail.mailboxes import find_mail
+
+    if args.paths and args.since is not None:
+        raise MailnbError("Give either messages or --since, not both.")
+    if not args.paths and args.since is None and args.user is None:
+        raise MailnbError("Name what to forget: messages, --user or --since.")
+    items = chain(*map(find_mail, args.paths))
+    with Filter.open(settings.database, settings, follow=False, create=False) as model:
+        if args.paths:
+            reading = Reading(model.plugins)
+            digests = reading.each(
+                model.plugins.digest, ((None, item) for item in items), "Reading"
+            )
+            found = model.forget_many((digest for _, digest in digests), args.user)
+            status = reading.finish()
+            print(f"Forgot {sum(found):,} of {len(found):,} messages.")
+            if not all(found):
+                whose = "this user" if args.user else "no user; `history` shows who taught what"
+                print(f"The rest had no lesson taught by {whose}.")
+            return status
+        if args.since is not None:
+            count = model.forget_since(args.since, args.user)
+        else:
+            count = model.forget_user(args.user)
+    print(f"Forgot {count:,} lessons.")
+    return 0

@@ -1,0 +1,330 @@
+"""`Filter`: classify, learn, forget. The only door to the plugins, the model and the store.
+
+Scoring touches memory alone, so it goes on while the database is away. Whatever needs the database
+raises StoreError then, and changes nothing. A Filter serves any number of threads, but must be
+opened after a fork, not before.
+"""
+
+import logging
+import os
+import pickle
+import tempfile
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from mailnb.config import Settings
+from mailnb.errors import MailnbError, StoreError
+from mailnb.mail.message import Message, as_message
+from mailnb.model import explaining, scoring
+from mailnb.model.explaining import Explanation, Reason
+from mailnb.model.scoring import Verdict
+from mailnb.plugin.evidence import Digest, split_key
+from mailnb.plugin.hooks import Event
+from mailnb.plugin.runner import Plugins
+from mailnb.store import learning, reports, rewriting
+from mailnb.store.activity import Activity, Day
+from mailnb.store.database import Database
+from mailnb.store.learning import Offer, Outcome
+from mailnb.store.replica import SNAPSHOT_AFTER, Replica
+from mailnb.store.reports import LABELS, Entry, Label, Status
+from mailnb.store.rows import rows_about
+from mailnb.text import printable
+from mailnb.users import user_name
+
+__all__ = [
+    "Day",
+    "Entry",
+    "Explanation",
+    "Filter",
+    "Outcome",
+    "Reason",
+    "Status",
+    "Taught",
+    "Teaching",
+    "Verdict",
+]
+
+Mail = bytes | Message
+
+_FOLLOW_INTERVAL = 0.2
+_FOLLOWS_FOR_A_FLUSH = 5
+_LESSONS_IN_A_COMMIT = 1000
+_PLUGIN_FAULT_SHOWN = 86400.0
+# A replay costs as much as all lessons, so one for a lump waits until this share of them is new.
+_MIX_WHILE_OPEN, _MIX_ON_CLOSE = 0.1, 0.01
+
+log = logging.getLogger("mailnb.store")
+
+
+class Teaching(NamedTuple):
+    mail: Mail | Digest
+    label: str
+    user: str | None = None
+    confirmation: bool = False
+    origin: str = ""  # for `history`, such as "INBOX -> Junk"
+    keep: bool = False  # part of an import: never dropped, and no sign of a mistake in `status`
+
+
+class Taught(NamedTuple):
+    label: Label
+    confirmation: bool
+
+
+class Filter:
+    def __init__(
+        self, database: Database, plugins: Plugins, settings: Settings, share: Path | None
+    ):
+        """Use `Filter.open`."""
+        self.database, self.plugins, self.settings = database, plugins, settings
+        self._listing = reports.listing(plugins.fingerprints)
+        self._replica = Replica(database, settings.model, share)
+        self._activity = Activity()
+        self._closed = threading.Event()
+        self._follower = threading.Thread(target=self._follow, name="mailnb-follow", daemon=True)
+        self._left_lumpy = False
+
+    @classmethod
+    def open(
+        cls,
+        db: str | os.PathLike[str],
+        settings: Settings | None = None,
+        *,
+        follow: bool = True,
+        create: bool = True,
+        share: Path | None = None,
+    ) -> Self:
+        """`db` is a path or URL. With `follow`, a thread picks up other processes' lessons.
+
+        Processes that name the same private folder as `share` keep one table in memory for all.
+        """
+        settings = settings or Settings()
+        plugins = Plugins(settings.plugins)
+        model = cls(Database(db, create), plugins, settings, share)
+        try:
+            model._replica.follow()
+        except BaseException:
+            model.database.close()
+            raise
+        if follow:
+            model._follower.start()
+        return model
+
+    def close(self) -> None:
+        if self._closed.is_set():
+            return
+        self._closed.set()
+        if self._follower.is_alive():
+            self._follower.join(timeout=5)
+        # Every lesson is already durable, and none of this is worth an error.
+        with suppress(StoreError):
+            if self._left_lumpy:
+                self._tidy(_MIX_ON_CLOSE)
+            self._flush(patience=2)
+            self._replica.save_snapshot()
+        self.database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def missing(self) -> str | None:
+        """Why every verdict is still Unsure, or None once the model is ready."""
+        return self._replica.model.missing
+
+    def user_name(self, address: str | None) -> str:
+        return user_name(address, self.settings.users) if address else ""
+
+    def classify(self, mail: Mail, user: str | None = None) -> Verdict:
+        return self.classify_many([mail], user)[0]
+
+    def classify_many(self, mails: Iterable[Mail], user: str | None = None) -> list[Verdict]:
+        name = self.user_name(user)
+        if not self.plugins.observed:  # the identity is worth working out only for an observer
+            return scoring.classify(self._replica.model, self.plugins.read(mails), name)
+        digests = self.plugins.digest(mails)
+        verdicts = scoring.classify(self._replica.model, [one.evidence for one in digests], name)
+        for digest, verdict in zip(digests, verdicts, strict=True):
+            event = Event("verdict", digest.identity, name or None, verdict.label, verdict.score)
+            self.plugins.observe(event)
+        return verdicts
+
+    def explain(self, mail: Mail, user: str | None = None) -> Explanation:
+        model, name = self._replica.model, self.user_name(user)
+        return explaining.explain(model, self.plugins, as_message(mail), name)
+
+    def learn(
+        self,
+        mail: Mail,
+        label: str,
+        user: str | None = None,
+        confirmation: bool = False,
+        origin: str = "",
+    ) -> Outcome:
+        """Durable when it returns. A confirmation is weaker evidence than a correction."""
+        return self.learn_many([Teaching(mail, label, user, confirmation, origin)])[0]
+
+    def learn_many(self, teachings: Iterable[Teaching]) -> list[Outcome]:
+        """In order, and committed in batches: after a failure, the earlier batches stay."""
+        outcomes: list[Outcome] = []
+        budget = self.settings.store.budget_mb * 1e6
+        change = None
+        for offers in self._batches(teachings):
+            with self._replica.changing() as change:
+                results = learning.record(change, offers, self._listing)
+            outcomes += [outcome for outcome, _ in results]
+            if self.plugins.observed:
+                for offer, (outcome, before) in zip(offers, results, strict=True):
+                    if outcome in (Outcome.LEARNED, Outcome.REPLACED):
+                        about = offer.digest.identity, offer.user or None, LABELS[offer.spam]
+                        self.plugins.observe(Event("lesson", *about, before))
+            if change.size > budget:
+                self._tidy(_MIX_WHILE_OPEN)
+        if change:
+            self._left_lumpy = rewriting.needs_mixing(change, _MIX_ON_CLOSE)
+            if rewriting.needs_mixing(change, _MIX_WHILE_OPEN):
+                self._tidy(_MIX_WHILE_OPEN)
+            self._replica.save_snapshot(2 * SNAPSHOT_AFTER)
+        return outcomes
+
+    def forget(self, mail: Mail, user: str | None = None) -> bool:
+        """Undo this user's lesson for the message. False if there is none."""
+        return self.forget_many([mail], user)[0]
+
+    def forget_many(self, mails: Iterable[Mail | Digest], user: str | None = None) -> list[bool]:
+        """Each lesson's own effect is taken out exactly. If many go, the rest are replayed too."""
+        name = self.user_name(user)
+        identities = [
+            (mail if isinstance(mail, Digest) else as_message(mail)).identity for mail in mails
+        ]
+        with self._replica.changing() as change:
+            gone = rewriting.forget(change, identities, name)
+        for identity, spam in gone.items():
+            self.plugins.observe(Event("forgotten", identity, name or None, LABELS[spam], None))
+        return [identity in gone for identity in identities]
+
+    def forget_user(self, user: str) -> int:
+        """Remove all that is stored of a user. Returns how many lessons were in force."""
+        if not (name := self.user_name(user)):
+            raise MailnbError("Name the user to forget.")
+        with self._replica.changing() as change:
+            count = rewriting.forget_user(change, name)
+        self.database.scrub()
+        return count
+
+    def forget_since(self, when: float, user: str | None = None) -> int:
+        with self._replica.changing() as change:
+            return rewriting.forget_since(change, when, self.user_name(user) or None)
+
+    def retrain(self, teachings: Iterable[Teaching]) -> int:
+        """Read these messages afresh, keep every other lesson, and swap in the model they make."""
+        valid = self.plugins.current_fingerprints()
+        with tempfile.TemporaryFile(dir=self.database.path and self.database.path.parent) as spool:
+            # Reading the mail takes long, and other writers should not wait for it.
+            batches = 0
+            for offers in self._batches(teachings):
+                pickle.dump(offers, spool)
+                batches += 1
+            if broken := self.plugins.unloaded:
+                raise MailnbError(
+                    f"The plugin {broken[0]} cannot be loaded, and retraining would discard its "
+                    "evidence. Repair it, or list it in plugins.disable."
+                )
+            spool.seek(0)
+            with self._replica.changing() as change:
+                return rewriting.retrain(
+                    change,
+                    (pickle.load(spool) for _ in range(batches)),
+                    lambda key: split_key(key)[2] in valid,
+                    self._listing,
+                )
+
+    def taught(self, identities: Iterable[str], user: str | None = None) -> dict[str, Taught]:
+        name = self.user_name(user)
+        with self.database.read() as connection:
+            return {
+                row.identity: Taught(LABELS[row.spam], row.confirmation)
+                for row in rows_about(connection, list(identities))
+                if row.user == name and row.undone is None
+            }
+
+    def forgotten(self, identities: Iterable[str], user: str | None = None) -> set[str]:
+        """Those whose latest lesson from this user was undone on request."""
+        name = self.user_name(user)
+        with self.database.read() as connection:
+            rows = [row for row in rows_about(connection, list(identities)) if row.user == name]
+        in_force = {row.identity for row in rows if row.undone is None}
+        return {row.identity for row in rows if row.forgotten} - in_force
+
+    def history(
+        self, user: str | None = None, since: float | None = None, limit: int = 50
+    ) -> list[Entry]:
+        """Newest first."""
+        with self.database.read() as connection:
+            return reports.history(connection, self.user_name(user) or None, since, limit)
+
+    def status(self) -> Status:
+        self._replica.follow()
+        with suppress(StoreError):
+            self._flush(patience=0.5)
+        return reports.status(self.database, self._replica.model, self._listing)
+
+    def tally(self, label: str) -> None:
+        """Count a delivered verdict for `status`. Like `report_problem`, it is written later."""
+        self._activity.tally(label)
+
+    def report_problem(self, part: str, text: str | None) -> None:
+        """Have `status` show that a part is broken, or with None that it no longer is."""
+        self._activity.report(part, text)
+
+    def _batches(self, teachings: Iterable[Teaching]) -> Iterator[list[Offer]]:
+        offers = map(self._offer, teachings)
+        while batch := list(islice(offers, _LESSONS_IN_A_COMMIT)):
+            yield batch
+
+    def _offer(self, teaching: Teaching) -> Offer:
+        mail, label, user, confirmation, origin, keep = teaching
+        if label not in LABELS:
+            raise ValueError(f'A label is "ham" or "spam", not {label!r}.')
+        digest = mail if isinstance(mail, Digest) else self.plugins.digest([mail])[0]
+        name = self.user_name(user)
+        return Offer(
+            digest, label == "spam", name, bool(confirmation), printable(origin, 300), keep
+        )
+
+    def _tidy(self, new_share: float) -> None:
+        budget = self.settings.store.budget_mb * 1e6
+        with self._replica.changing() as change:
+            if change.size > budget:
+                rewriting.age_out(change, budget)
+            elif rewriting.needs_mixing(change, new_share):
+                rewriting.replay(change)
+
+    def _flush(self, patience: float) -> None:
+        while self.plugins.faults:
+            name, fault = self.plugins.faults.popitem()
+            self._activity.report(f"plugin {name}", fault, _PLUGIN_FAULT_SHOWN)
+        self._activity.flush(self.database, patience)
+
+    def _follow(self) -> None:
+        away, turns = False, 0
+        while not self._closed.wait(_FOLLOW_INTERVAL):
+            try:
+                self._replica.follow()
+            except Exception as error:  # whatever it is, the next turn may succeed
+                if not away:
+                    log.error("scoring from memory for now: %s", error)
+                away = True
+                continue
+            if away:
+                log.warning("the database is back")
+            away, turns = False, turns + 1
+            if turns % _FOLLOWS_FOR_A_FLUSH == 0:
+                with suppress(StoreError):  # such as while `train` holds the lock
+                    self._flush(patience=0.05)

@@ -1,0 +1,127 @@
+"""From evidence to a verdict. docs/accuracy.md gives the formulas and how they were chosen."""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mailnb.bayes.corrected import Floats32, shrunken_ratio, sigmoid
+from mailnb.mail.stamp import Verdicts
+from mailnb.model.state import Model
+from mailnb.model.table import HAM, SPAM, WEIGHT
+from mailnb.plugin.evidence import Evidence, Slots
+
+FIRST_GAIN = 8.0  # what a field's mean count ratio is multiplied by, until lessons adjust it
+VALUE_SCALE = 1 / 64  # an extractor's value overlaps with the tokens, so it begins with little say
+# A token's weight counts for more, the more one-sided its counts are.
+_EMPHASIS_FLOOR, _EMPHASIS_SLOPE = 0.4, 0.15
+_BATCH = 24
+
+
+class Verdict(NamedTuple):
+    label: Verdicts
+    probability: float
+    score: float  # log-odds of spam
+    threshold: float
+
+
+class Tokens(NamedTuple):
+    """What the table says of each token."""
+
+    rows: Floats32
+    ratios: Floats32
+    rates: Floats32
+    emphasis: Floats32
+
+
+def look_up(model: Model, slots: Slots) -> Tokens:
+    rows = model.table.take(slots)
+    counts = rows.T[:WEIGHT].copy()
+    totals = model.totals.ham, model.totals.spam
+    ratios, rates = shrunken_ratio(counts[HAM], counts[SPAM], totals, model.settings.alpha)
+    return Tokens(rows, ratios, rates, ratios * ratios * _EMPHASIS_SLOPE + _EMPHASIS_FLOOR)
+
+
+def field_sums(values: NDArray[np.floating], sizes: Sequence[int]) -> list[float]:
+    if not sizes:
+        return []
+    sums: list[float] = np.add.reduceat(values, list(accumulate(sizes[:-1], initial=0))).tolist()
+    return sums
+
+
+def gain(model: Model, key: str) -> float:
+    return FIRST_GAIN + model.totals.gains.get(key, 0.0)
+
+
+def token_terms(model: Model, slots: Slots, tokens: Tokens, user: str) -> tuple[Floats32, Floats32]:
+    """Each token's count ratio, and its corrections: everyone's and the user's own."""
+    weights = tokens.rows[:, WEIGHT]
+    if layer := model.layers.get(user):
+        weights = weights + layer.take(slots)
+    return tokens.ratios, weights * tokens.emphasis
+
+
+def field_score(model: Model, key: str, scale: float, ratios: float, corrections: float) -> float:
+    """Linear in the last two, so it serves one token as well as a field's sums."""
+    return gain(model, key) * scale * ratios + math.sqrt(scale) * corrections
+
+
+def value_scores(model: Model, evidence: Evidence) -> dict[str, float]:
+    ratios = model.attributes.ratios(evidence.values)
+    if model.textbook:
+        return ratios
+    return {key: gain(model, key) * VALUE_SCALE * ratio for key, ratio in ratios.items()}
+
+
+def corrected_scores(
+    model: Model, batch: Sequence[Evidence], slots: Slots, tokens: Tokens, user: str
+) -> list[float]:
+    sizes = [size for evidence in batch for size in evidence.sizes]
+    ratios, corrections = token_terms(model, slots, tokens, user)
+    sums = zip(field_sums(ratios, sizes), field_sums(corrections, sizes), strict=True)
+    scores = []
+    for evidence in batch:
+        score = 0.0
+        for key, scale, (ratio, correction) in zip(
+            evidence.fields, evidence.scales, sums, strict=False
+        ):
+            score += field_score(model, key, scale, ratio, correction)
+        for key, ratio in model.attributes.ratios(evidence.values).items():
+            score += gain(model, key) * VALUE_SCALE * ratio
+        scores.append(score)
+    return scores
+
+
+def textbook_terms(model: Model, slots: Slots) -> tuple[NDArray[np.float64], float]:
+    """Each token's log-odds, and those of a message with no tokens."""
+    assert model.textbook
+    ham, spam = model.totals.ham, model.totals.spam
+    counts = model.table.take(slots)[:, :WEIGHT]
+    return model.textbook.token_ratios(counts, ham, spam), model.textbook.baseline(ham, spam)
+
+
+def classify(model: Model, evidence: Sequence[Evidence], user: str = "") -> list[Verdict]:
+    scores: list[float] = []
+    if model.textbook:
+        for one in evidence:
+            terms, baseline = textbook_terms(model, one.slots)
+            scores.append(baseline + float(terms.sum()) + sum(value_scores(model, one).values()))
+    else:
+        for start in range(0, len(evidence), _BATCH):
+            batch = evidence[start : start + _BATCH]
+            slots = np.frombuffer(b"".join([one.tokens for one in batch]), "<u4")
+            scores += corrected_scores(model, batch, slots, look_up(model, slots), user)
+    return [verdict_of(model, score) for score in scores]
+
+
+def verdict_of(model: Model, score: float) -> Verdict:
+    settings = model.settings
+    label: Verdicts = "unsure"
+    if model.ready and score >= settings.spam_threshold:
+        label = "spam"
+    elif model.ready and score < settings.ham_threshold:
+        label = "ham"
+    return Verdict(label, sigmoid(score), score, settings.spam_threshold)

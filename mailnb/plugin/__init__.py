@@ -1,0 +1,7 @@
+"""All that a plugin may import. `hooks` describes what it can implement."""
+
+from mailnb.config.schema import setting
+from mailnb.mail.message import Message
+from mailnb.plugin.hooks import Event, Grams, Tokens, Words, hookimpl
+
+__all__ = ["Event", "Grams", "Message", "Tokens", "Words", "hookimpl", "setting"]

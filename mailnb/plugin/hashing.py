@@ -1,0 +1,127 @@
+"""Turn fields into table slots, many fields at a time, with no Python object for each token.
+
+Stored lessons hold slots, so any change to what comes out of here, or to the view of a message that
+goes in, must raise HASH_VERSION. That changes every fingerprint, and `status` asks for `retrain`.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+from mailnb.plugin.evidence import SLOT_BYTES, Slots
+
+HASH_VERSION = 1
+SLOT_BITS = 22
+SLOTS = 1 << SLOT_BITS
+
+_PADDING = b" " * 8
+_MIX = [np.uint64(odd) for odd in (0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0xD6E8FEB86659FD93)]
+_UNUSED_BITS = np.array([0, 56, 48, 40, 32, 24, 16, 8, 0], np.uint64)  # of a word, by its length
+
+Hashes = NDArray[np.uint64]
+Offsets = NDArray[np.intp]
+
+
+class Piece(NamedTuple):
+    """One field of one message: a list of ready tokens, or bytes to cut into grams or words."""
+
+    key: str
+    content: bytes | list[bytes]
+    gram: int  # 0 for words and ready tokens
+    weight: float
+
+
+def distinct_slots(pieces: Sequence[Piece]) -> list[bytes]:
+    """Each piece's slots, sorted and without repeats, packed as `Evidence.tokens` holds them."""
+    order = sorted(range(len(pieces)), key=lambda number: not pieces[number].gram)
+    slots, edges = all_slots([pieces[number] for number in order])
+    for start, end in pairwise(edges):
+        slots[start:end].sort()
+    keep = np.empty(len(slots) + 1, bool)
+    np.not_equal(slots[1:], slots[:-1], out=keep[1:-1])
+    keep[edges] = True
+    places = (keep[:-1] & (slots < SLOTS)).nonzero()[0]
+    packed = slots.take(places).tobytes()
+    result = [b""] * len(pieces)
+    kept_edges = (places.searchsorted(edges) * SLOT_BYTES).tolist()
+    for number, (start, end) in zip(order, pairwise(kept_edges), strict=True):
+        result[number] = packed[start:end]
+    return result
+
+
+def all_slots(pieces: Sequence[Piece]) -> tuple[Slots, list[int]]:
+    """Every token's slot in the order of the text, and where each piece begins. Grams come first.
+
+    Words alternate with pairs. Grams get one bit more than a slot has, so that half of them land
+    past the table's end: that is the half to leave out.
+    """
+    texts = [text for _, text, gram, _ in pieces if not gram and isinstance(text, bytes)]
+    words = iter(_words_and_pairs(texts) if texts else ())
+    raw: list[Hashes] = []
+    sampled = 0
+    for _, content, gram, _ in pieces:
+        if not isinstance(content, bytes):
+            raw.append(np.array(list(map(xxh3_64_intdigest, content)), np.uint64))
+        elif gram:
+            raw.append(_eight_bytes_at(content + _PADDING, max(len(content) - gram + 1, 0)))
+            sampled += len(raw[-1])
+        else:
+            raw.append(next(words))
+    edges = list(accumulate(map(len, raw), initial=0))
+    hashes = np.empty(edges[-1], np.uint64)
+    for piece, values, start in zip(pieces, raw, edges, strict=False):
+        np.multiply(values, _multiplier(piece.key, piece.gram), hashes[start : start + len(values)])
+    hashes[:sampled] >>= 63 - SLOT_BITS
+    hashes[sampled:] >>= 64 - SLOT_BITS
+    return hashes.astype("<u4"), edges
+
+
+def word_spans(text: bytes) -> tuple[Offsets, Offsets]:
+    """Where words start and end in text that itself starts and ends with white space."""
+    letters = np.frombuffer(text, np.uint8)
+    blank = letters <= 32
+    cuts = blank[1:] != blank[:-1]
+    if text.isascii():
+        edges = cuts.nonzero()[0] + 1
+        return edges[::2], edges[1::2]
+    # Chinese and Japanese have no spaces. In UTF-8 their characters are three bytes, led by these.
+    leads = (letters[1:] - np.uint8(0xE3)) <= 0xE9 - 0xE3
+    cuts |= leads
+    cuts[3:] |= leads[:-3]
+    edges = cuts.nonzero()[0] + 1
+    words = (~blank.take(edges[:-1])).nonzero()[0]
+    return edges.take(words), edges.take(words + 1)
+
+
+def _words_and_pairs(texts: list[bytes]) -> list[Hashes]:
+    joined = _PADDING.join([b"", *texts, b""])
+    starts, ends = word_spans(joined)
+    lengths = ends - starts
+    # A word is known by its first and last eight bytes and its length: no loop over its letters.
+    eights = _eight_bytes_at(joined, len(joined) - 7)
+    unused = _UNUSED_BITS.take(lengths, mode="clip")
+    words = (eights[starts] << unused) * _MIX[0] + (eights[ends - 8] >> unused) * _MIX[1]
+    words += lengths.view(np.uint64)
+    words ^= words >> 32
+    both = np.empty(2 * len(words), np.uint64)
+    both[::2] = words
+    both[1:-1:2] = words[:-1] * _MIX[2] + words[1:]
+    offsets = list(accumulate([len(text) + len(_PADDING) for text in texts], initial=1))
+    firsts = starts.searchsorted(offsets).tolist()
+    return [both[2 * first : max(2 * last - 1, 0)] for first, last in pairwise(firsts)]
+
+
+def _eight_bytes_at(text: bytes, count: int) -> Hashes:
+    return np.ndarray(count, "<u8", text, 0, (1,))
+
+
+@lru_cache(maxsize=1024)
+def _multiplier(key: str, gram: int) -> Hashes:
+    """A field's own multiply-shift hash. Its low zero bits drop the bytes past a gram's end."""
+    odd = xxh3_64_intdigest(key.encode()) | 1
+    return np.array((odd << (64 - 8 * gram if gram else 0)) % 2**64, np.uint64)

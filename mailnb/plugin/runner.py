@@ -1,0 +1,219 @@
+"""Run the plugins over messages. A plugin's fault costs only its own evidence, and is recorded."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Iterable, Mapping
+from itertools import islice
+from typing import Any
+
+from mailnb.config.model import PluginSettings
+from mailnb.mail.message import Message, as_message
+from mailnb.plugin.evidence import SLOT_BYTES, Digest, Evidence, source_key
+from mailnb.plugin.hashing import Piece, distinct_slots
+from mailnb.plugin.hooks import Event, Grams, Words
+from mailnb.plugin.loading import Plugin, describe_fault, fingerprint_of, load_plugins
+
+MOST_TOKENS = 20_000  # in a field; also the most bytes that are cut into words or grams
+MOST_NAMES = 100  # fields or values from one hook
+_LONGEST_VALUE = 100
+_PLAIN_WEIGHT = 0.2
+# A field shares its weight among its tokens and this many more, so that a few say less than many.
+_IMAGINED_CUT_TOKENS, _IMAGINED_PLAIN_TOKENS = 60, 20
+_LOG_INTERVAL = 60.0
+_BATCH = 24  # messages whose arrays fit in the processor's cache together
+
+log = logging.getLogger("mailnb.plugins")
+
+Values = dict[str, str | float]
+
+
+class Plugins:
+    """The plugins that are switched on."""
+
+    def __init__(self, settings: PluginSettings) -> None:
+        self._plugins = [plugin for plugin in load_plugins(settings) if plugin.enabled]
+        self.names = [plugin.name for plugin in self._plugins]
+        # Byte 0 is 1 + the index of the running plugin, so that a watchdog can tell which one hung.
+        self.marker: Any = bytearray(1)
+        self._main_thread = threading.main_thread().ident
+        self.unloaded = [plugin.name for plugin in self._plugins if plugin.fault]
+        self.faults: dict[str, str] = {}
+        self._logged: dict[str, float] = {}
+        self._calls = [
+            (number, plugin, kind, plugin.hooks[kind])
+            for number, plugin in enumerate(self._plugins, 1)
+            for kind in ("tokens", "categories", "numbers")
+            if kind in plugin.hooks
+        ]
+        self._rewriters = self._implementing("rewrite")
+        self._observers = self._implementing("observe")
+        self.observed = bool(self._observers)
+        self._keys: dict[tuple[str, str, bool], str] = {}
+        self.fingerprints = {
+            plugin.name: plugin.fingerprint
+            for plugin in self._plugins
+            if plugin.hooks.keys() - {"observe"}
+        }
+        for plugin in self._plugins:
+            if plugin.fault:
+                self._fault(plugin, plugin.fault)
+
+    def digest(self, mails: Iterable[bytes | Message]) -> list[Digest]:
+        identities: list[str] = []
+
+        def identified(mail: bytes | Message) -> Message:
+            identities.append((message := as_message(mail)).identity)
+            return message
+
+        return list(map(Digest, identities, self.read(map(identified, mails))))
+
+    def read(self, mails: Iterable[bytes | Message]) -> list[Evidence]:
+        """Holds on to no message, so that a batch of huge ones takes little memory."""
+        evidence: list[Evidence] = []
+        found = map(self.pieces_and_values, map(as_message, mails))
+        while batch := list(islice(found, _BATCH)):
+            evidence += self.hash(batch)
+        return evidence
+
+    @staticmethod
+    def hash(batch: list[tuple[list[Piece], Values]]) -> list[Evidence]:
+        evidence = []
+        tokens = iter(distinct_slots([piece for pieces, _ in batch for piece in pieces]))
+        for pieces, values in batch:
+            fields, sizes, scales, packed = [], [], [], []
+            for (key, content, _, weight), slots in zip(pieces, tokens, strict=False):
+                if size := len(slots) // SLOT_BYTES:
+                    cut = isinstance(content, bytes)
+                    imagined = _IMAGINED_CUT_TOKENS if cut else _IMAGINED_PLAIN_TOKENS
+                    fields.append(key)
+                    sizes.append(size)
+                    scales.append(weight / (size + imagined))
+                    packed.append(slots)
+            evidence.append(Evidence(fields, sizes, scales, b"".join(packed), values))
+        return evidence
+
+    def pieces_and_values(self, message: Message) -> tuple[list[Piece], Values]:
+        pieces: list[Piece] = []
+        values: Values = {}
+        marker = self._marker()
+        for number, plugin, kind, hook in self._calls:
+            marker[0] = number
+            try:
+                if (result := hook(message)) is None:
+                    continue
+                if kind == "tokens":
+                    pieces += self._pieces(plugin, result)
+                else:
+                    values |= self._values(plugin, result, kind == "numbers")
+            except (Exception, SystemExit) as error:
+                self._fault(plugin, describe_fault(error))
+        marker[0] = 0
+        return pieces, values
+
+    def observe(self, event: Event) -> None:
+        marker = self._marker()
+        for number, plugin in self._observers:
+            marker[0] = number
+            try:
+                plugin.hooks["observe"](event)
+            except (Exception, SystemExit) as error:
+                self._fault(plugin, describe_fault(error))
+        marker[0] = 0
+
+    def current_fingerprints(self) -> set[str]:
+        """Those that the keys of fresh evidence can carry."""
+        return {
+            self._fingerprint(plugin, prose) for plugin in self._plugins for prose in (False, True)
+        }
+
+    def _marker(self) -> Any:
+        """The watchdog watches the main thread, whose mark no other may wipe out."""
+        return self.marker if threading.get_ident() == self._main_thread else bytearray(1)
+
+    def _implementing(self, hook: str) -> list[tuple[int, Plugin]]:
+        return [pair for pair in enumerate(self._plugins, 1) if hook in pair[1].hooks]
+
+    def _pieces(self, plugin: Plugin, result: Any) -> list[Piece]:
+        if isinstance(result, Words | Grams | list) or not isinstance(result, Mapping):
+            return [self._piece(plugin, "tokens", result)]
+        if len(result) > MOST_NAMES:
+            raise ValueError(f"more than {MOST_NAMES} fields")
+        return [self._piece(plugin, name, tokens) for name, tokens in result.items()]
+
+    def _piece(self, plugin: Plugin, name: str, tokens: Any) -> Piece:
+        if isinstance(tokens, Words):
+            text, gram = tokens.text, 0
+        elif isinstance(tokens, Grams):
+            text, gram = tokens.text, tokens.size
+            if type(gram) is not int or not 2 <= gram <= 8:
+                raise ValueError(f"a gram has 2 to 8 bytes, not {gram!r}")
+        elif isinstance(tokens, str | bytes):
+            raise TypeError("tokens are a list of strings, not one string")
+        else:
+            ready = [_encode(token) for token in islice(tokens, MOST_TOKENS)]
+            return Piece(self._key(plugin, name), ready, 0, _PLAIN_WEIGHT)
+        if not 0 < tokens.weight <= 1:
+            raise ValueError(f"a weight is above 0 and at most 1, not {tokens.weight!r}")
+        prose = False
+        if not isinstance(text, bytes):
+            prose = not gram
+            text = _encode(self._rewrite(text) if prose and self._rewriters else text)
+        return Piece(self._key(plugin, name, prose), text[:MOST_TOKENS], gram, float(tokens.weight))
+
+    def _rewrite(self, text: str) -> str:
+        marker = self._marker()
+        running = marker[0]
+        for number, plugin in self._rewriters:
+            marker[0] = number
+            try:
+                rewritten = plugin.hooks["rewrite"](text)
+                text = text if rewritten is None else "" + rewritten
+            except (Exception, SystemExit) as error:
+                self._fault(plugin, describe_fault(error))
+        marker[0] = running
+        return text
+
+    def _values(self, plugin: Plugin, result: Any, numeric: bool) -> Values:
+        if len(result) > MOST_NAMES:
+            raise ValueError(f"more than {MOST_NAMES} values")
+        values: Values = {}
+        for name, value in result.items():
+            if value is None:
+                continue
+            if numeric:
+                if math.isfinite(value):
+                    values[self._key(plugin, name)] = float(value)
+            elif isinstance(value, str | int):
+                text = str(value)[:_LONGEST_VALUE]
+                values[self._key(plugin, name)] = text if text.isascii() else ascii(text)[1:-1]
+            else:
+                raise TypeError(f"the category {name!r} is a {type(value).__name__}, not a string")
+        return values
+
+    def _key(self, plugin: Plugin, name: str, prose: bool = False) -> str:
+        if key := self._keys.get((plugin.name, name, prose)):
+            return key
+        if not (isinstance(name, str) and name.isprintable() and len(name) <= _LONGEST_VALUE):
+            raise TypeError(f"the name {name!r} is not a short, printable string")
+        key = source_key(plugin.name, name, self._fingerprint(plugin, prose))
+        if len(self._keys) < MOST_TOKENS:
+            self._keys[plugin.name, name, prose] = key
+        return key
+
+    def _fingerprint(self, plugin: Plugin, prose: bool) -> str:
+        rewriters = [other.fingerprint for _, other in self._rewriters] if prose else []
+        return fingerprint_of(plugin.name, plugin.fingerprint, rewriters)
+
+    def _fault(self, plugin: Plugin, fault: str) -> None:
+        self.faults[plugin.name] = fault
+        now = time.monotonic()
+        if now - self._logged.get(plugin.name, -math.inf) > _LOG_INTERVAL:
+            self._logged[plugin.name] = now
+            log.error("plugin %s failed, and its evidence is left out: %s", plugin.name, fault)
+
+
+def _encode(text: str) -> bytes:
+    """Bytes that were no valid UTF-8 come back as they were. Raises TypeError if given no string."""
+    return str.encode(text, "utf-8", "surrogateescape")

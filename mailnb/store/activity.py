@@ -1,0 +1,87 @@
+"""Counts for each day, and what is broken: gathered in memory, and written when the database can."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Mapping
+from datetime import date, timedelta
+from typing import NamedTuple
+
+import sqlalchemy as sql
+from sqlalchemy import Connection
+
+from mailnb.store.database import Database
+from mailnb.store.schema import days, problems
+from mailnb.text import printable
+
+_DAYS_SHOWN = 30
+
+
+class Day(NamedTuple):
+    """Verdicts, and the corrections that users made, by the writer's local date."""
+
+    day: str
+    spam: int = 0
+    ham: int = 0
+    unsure: int = 0
+    to_spam: int = 0
+    to_ham: int = 0
+
+
+def today() -> str:
+    return date.today().isoformat()
+
+
+class Activity:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._counts: Counter[tuple[str, str]] = Counter()
+        self._problems: dict[str, tuple[str | None, float | None]] = {}
+
+    def tally(self, label: str) -> None:
+        with self._lock:
+            self._counts[today(), label] += 1
+
+    def report(self, part: str, text: str | None, lasting: float | None = None) -> None:
+        until = time.time() + lasting if lasting else None
+        with self._lock:
+            self._problems[printable(part, 200)] = text and printable(text, 1000), until
+
+    def flush(self, database: Database, patience: float) -> None:
+        """On StoreError all is kept for the next try."""
+        with self._lock:
+            counts, reported = self._counts.copy(), dict(self._problems)
+        if not counts and not reported:
+            return
+        with database.write(patience) as connection:
+            add_counts(connection, counts)
+            connection.execute(problems.delete().where(problems.c.part.in_(reported)))
+            for part, (text, until) in reported.items():
+                if text:
+                    connection.execute(
+                        problems.insert(), {"part": part, "text": text, "until": until}
+                    )
+        with self._lock:
+            self._counts -= counts
+            self._problems = dict(self._problems.items() - reported.items())
+
+
+def add_counts(connection: Connection, counts: Mapping[tuple[str, str], int]) -> None:
+    for (day, kind), count in counts.items():
+        this = days.update().where(days.c.day == day, days.c.kind == kind)
+        if not connection.execute(this.values(count=days.c["count"] + count)).rowcount:
+            connection.execute(days.insert(), {"day": day, "kind": kind, "count": count})
+
+
+def recent_days(connection: Connection) -> list[Day]:
+    """Oldest first. A day on which nothing happened is left out."""
+    first = (date.today() - timedelta(_DAYS_SHOWN - 1)).isoformat()
+    counts: dict[str, dict[str, int]] = {}
+    for day, kind, count in connection.execute(sql.select(days).where(days.c.day >= first)):
+        counts.setdefault(day, {})[kind] = count
+    return [Day(day, **counts[day]) for day in sorted(counts)]
+
+
+def open_problems(connection: Connection) -> dict[str, str]:
+    rows = connection.execute(sql.select(problems).order_by(problems.c.part))
+    return {part: text for part, text, until in rows if until is None or until > time.time()}

@@ -1,0 +1,13 @@
+"""Files as private as the mail, which still belong to the service when root makes them."""
+
+import os
+from pathlib import Path
+
+
+def create_private(path: Path, like: Path) -> int:
+    """Create `path` for its owner alone, or raise FileExistsError. Root gives it to `like`'s owner."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_CLOEXEC, 0o600)
+    if os.geteuid() == 0:
+        owner = like.stat()
+        os.fchown(descriptor, owner.st_uid, owner.st_gid)
+    return descriptor

@@ -1,0 +1,211 @@
+"""The model in this process's memory: a snapshot, and every lesson recorded since.
+
+While the database is away, the model stays as it was, and can still score.
+"""
+
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import sqlalchemy as sql
+from sqlalchemy import Connection
+
+from mailnb.config.model import ModelSettings
+from mailnb.model.state import Lesson, Model
+from mailnb.store import snapshots
+from mailnb.store.database import Database
+from mailnb.store.rows import WHOLE_LESSONS, lesson_of
+from mailnb.store.schema import lessons, state
+from mailnb.store.sharing import SharedTable, TornTable
+from mailnb.store.snapshots import Position
+
+SNAPSHOT_AFTER = 1000  # lessons; applying this many costs about as much as writing a snapshot
+_WINDOW = 500
+
+_STATE = sql.select(state.c.epoch, state.c.head, state.c.size, state.c.run, state.c.unmixed)
+_SET_STATE = state.update()
+_start, _end = (
+    sql.bindparam("start", type_=sql.BigInteger),
+    sql.bindparam("end", type_=sql.BigInteger),
+)
+_ADDED = WHOLE_LESSONS.where(
+    lessons.c.seq > _start,
+    lessons.c.seq <= _end,
+    sql.func.coalesce(lessons.c.undone, _end + 1) > _end,
+).order_by(lessons.c.seq)
+# The "+ 0" keeps the planner on the small index of undone lessons.
+_UNDONE = WHOLE_LESSONS.where(
+    lessons.c.undone > _start, lessons.c.undone <= _end, lessons.c.seq + 0 <= _start
+)
+
+log = logging.getLogger("mailnb.store")
+
+
+@dataclass
+class Change:
+    """One writing transaction. Its numbers are those of the `state` row, and are saved with it."""
+
+    connection: Connection
+    model: Model
+    epoch: int
+    head: int
+    size: int
+    run: int
+    unmixed: int
+    applied: list[tuple[Lesson, int]] = field(default_factory=list)  # to take back on failure
+
+
+class Replica:
+    def __init__(self, database: Database, settings: ModelSettings, share: Path | None) -> None:
+        self._database, self._settings = database, settings
+        # A textbook model keeps totals of the table, which only the process that changes it can.
+        self._share = share if settings.kind == "corrected" else None
+        self._shared: SharedTable | None = None
+        self._lock = threading.RLock()
+        self._position = Position()
+        self._saved = 0
+        self.model = Model(settings)
+
+    def follow(self) -> None:
+        with self._lock, self._database.read() as connection:
+            epoch, head, *_ = connection.execute(_STATE).one()
+            self._catch_up(connection, Position(epoch, head))
+
+    @contextmanager
+    def changing(self) -> Iterator[Change]:
+        """The model is up to date inside the block. If anything fails, nothing has changed."""
+        with ExitStack() as held:
+            change = None
+            try:
+                with self._database.write() as connection:
+                    held.enter_context(self._lock)
+                    before = connection.execute(_STATE).one()
+                    self._catch_up(connection, Position(before.epoch, before.head))
+                    held.enter_context(self._changing_table())
+                    change = Change(connection, self.model, *before)
+                    live = change.model
+                    yield change
+                    after = {name: getattr(change, name) for name in before._fields}
+                    if after != before._asdict():
+                        connection.execute(_SET_STATE, after)
+                    position = Position(change.epoch, change.head)
+                    if change.model is not live:
+                        # Before the commit, so that it is there when other processes reload.
+                        self._replace_snapshot(connection, change.model, position)
+            except BaseException:
+                if change:
+                    for lesson, sign in reversed(change.applied):
+                        live.apply(lesson, -sign)
+                    self._position = Position()  # an interrupt may have cut a lesson in half
+                raise
+            if change.model is live:
+                self._position = position
+                if self._shared:
+                    self._shared.seq = position.seq
+                return
+        with self._lock:
+            self._adopt(change.model, position)
+
+    def save_snapshot(self, after: int = SNAPSHOT_AFTER) -> None:
+        """If at least `after` lessons have come since the last one that this process knows of."""
+        if self._position.seq - self._saved < after:
+            return
+        with self._lock, self._database.read() as connection, self._changing_table():
+            if not self._shared or self._shared.seq == self._position.seq:
+                self._replace_snapshot(connection, self.model, self._position)
+        snapshots.discard_abandoned_drafts(self._database)
+
+    def _replace_snapshot(self, connection: Connection, model: Model, position: Position) -> None:
+        self._saved = position.seq
+        if position.seq < SNAPSHOT_AFTER:
+            snapshots.discard(self._database)
+        else:
+            snapshots.save(self._database, model, position, _witness(connection, position.seq))
+
+    def _changing_table(self) -> AbstractContextManager[None]:
+        return self._shared.changing() if self._shared else nullcontext()
+
+    def _catch_up(self, connection: Connection, goal: Position) -> None:
+        if goal.epoch != self._position.epoch or goal.seq < self._position.seq:
+            self._load(connection, goal)
+        if self._shared and self._shared.abandoned():
+            self._load(connection, goal)
+        while min(self._position.seq, self._shared.seq if self._shared else goal.seq) < goal.seq:
+            try:
+                self._advance(connection, goal.seq)
+            except TornTable:
+                self._load(connection, goal)
+
+    def _advance(self, connection: Connection, head: int) -> None:
+        """Apply one window of the record. A shared table may be ahead of the rest, or behind."""
+        mine = self._position.seq
+        table = self._shared.seq if self._shared else mine
+        start, limit = min(mine, table), head if mine == table else min(head, max(mine, table))
+        end, events = _window(connection, start, limit)
+        with self._changing_table():
+            if self._shared and self._shared.seq != table:
+                return  # a sibling moved it meanwhile
+            epoch, self._position = self._position.epoch, Position()  # until it is whole again
+            for lesson, sign in events:
+                if table == start:
+                    self.model.apply_to_table(lesson, sign)
+                if mine == start:
+                    self.model.apply_beside_table(lesson, sign)
+            self._position = Position(epoch, max(mine, end))
+            if self._shared:
+                self._shared.seq = max(table, end)
+
+    def _load(self, connection: Connection, goal: Position) -> None:
+        """Builds beside the model in use, so that mail is never scored by half of one."""
+        model, seq = Model(self._settings), 0
+        stale = False
+        if loaded := snapshots.load(self._database, self._settings):
+            at = loaded[1].position
+            stale = at.epoch != goal.epoch
+            if (
+                not stale
+                and at.seq <= goal.seq
+                and loaded[1].witness == _witness(connection, at.seq)
+            ):
+                model, seq = loaded[0], at.seq
+        self._saved = seq
+        while seq < goal.seq:
+            seq, events = _window(connection, seq, goal.seq)
+            for lesson, sign in events:
+                model.apply(lesson, sign)
+        if stale or seq - self._saved >= SNAPSHOT_AFTER:  # a stale one may hold a forgotten user
+            self._replace_snapshot(connection, model, goal)
+        self._adopt(model, goal)
+
+    def _adopt(self, model: Model, position: Position) -> None:
+        self._shared = None
+        if self._share:
+            try:
+                self._shared = SharedTable(self._share, model.table, position)
+                model.table = self._shared.table
+            except OSError as error:
+                log.warning("this worker keeps a table of its own: %s", error)
+        self.model, self._position = model, position
+
+
+def _window(connection: Connection, start: int, limit: int) -> tuple[int, list[tuple[Lesson, int]]]:
+    """The lessons to add or take out to get from `start` to a point no further than `limit`."""
+    end = limit
+    if limit - start > _WINDOW:
+        later = sql.select(lessons.c.seq).where(lessons.c.seq > start).order_by(lessons.c.seq)
+        end = min(connection.scalar(later.offset(_WINDOW).limit(1)) or limit, limit)
+    span = {"start": start, "end": end}
+    return end, [
+        (lesson_of(row), sign)
+        for query, sign in ((_UNDONE, -1), (_ADDED, 1))
+        for row in connection.execute(query, span).all()
+    ]
+
+
+def _witness(connection: Connection, seq: int) -> float | None:
+    last = sql.select(lessons.c.taught).where(lessons.c.seq <= seq).order_by(lessons.c.seq.desc())
+    taught: float | None = connection.scalar(last.limit(1))
+    return taught

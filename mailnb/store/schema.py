@@ -1,0 +1,93 @@
+"""The tables. Any change to them, or to what their blobs hold, raises VERSION and adds a migration.
+
+Each lesson, and each undoing of one, takes the next number after `state.head` while the one writer
+lock is held. So commits cannot overtake each other, and a reader that has applied everything up to
+some number has missed nothing.
+"""
+
+import secrets
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+)
+
+VERSION = 1
+
+metadata = MetaData()
+# Only a key of type INTEGER is SQLite's own row number, and needs no second index.
+_Sequence = BigInteger().with_variant(Integer, "sqlite")
+
+state = Table(
+    "mailnb_state",
+    metadata,
+    Column("version", Integer, nullable=False),
+    Column("epoch", BigInteger, nullable=False),  # changes when lessons are rewritten, not added to
+    Column("head", BigInteger, nullable=False),
+    Column("size", BigInteger, nullable=False, default=0),  # the sum of the lessons' sizes
+    Column("run", BigInteger, nullable=False, default=0),  # the last lessons of one class; ham < 0
+    Column("unmixed", BigInteger, nullable=False, default=0),  # lessons since the last replay
+)
+
+lessons = Table(
+    "lessons",
+    metadata,
+    Column("seq", _Sequence, primary_key=True, autoincrement=False),
+    Column("identity", Text, nullable=False),
+    Column("user", Text, nullable=False),  # "" for no user
+    Column("spam", Boolean, nullable=False),
+    Column("confirmation", Boolean, nullable=False),
+    Column("origin", Text, nullable=False),
+    Column("taught", Double, nullable=False),
+    Column("before", Double, nullable=False),
+    Column("after", Double),
+    Column("plugins", Text, nullable=False),  # each tokeniser's name and fingerprint
+    Column("size", Integer, nullable=False),
+    Column("replaces", BigInteger),
+    Column("undone", BigInteger),  # the number of its undoing; NULL while it is in force
+    Column("forgotten", Boolean),  # undone on request, rather than by a later lesson
+    Column("effect", LargeBinary, nullable=False),  # MessagePack of model.state.Effect
+    Index("lessons_by_identity", "identity"),
+)
+Index(
+    "lessons_undone",
+    lessons.c.undone,
+    sqlite_where=lessons.c.undone.is_not(None),
+    postgresql_where=lessons.c.undone.is_not(None),
+)
+
+# Apart from `lessons`, so that listing or replaying those need not read or rewrite these.
+evidence = Table(
+    "evidence",
+    metadata,
+    Column("seq", _Sequence, primary_key=True, autoincrement=False),
+    Column("found", LargeBinary, nullable=False),  # MessagePack of plugin.evidence.Evidence
+)
+
+days = Table(
+    "days",
+    metadata,
+    Column("day", Text, primary_key=True),
+    Column("kind", Text, primary_key=True),
+    Column("count", BigInteger, nullable=False),
+)
+
+problems = Table(
+    "problems",
+    metadata,
+    Column("part", Text, primary_key=True),
+    Column("text", Text, nullable=False),
+    Column("until", Double),  # for one that nobody will come back to clear
+)
+
+
+def new_epoch() -> int:
+    return secrets.randbits(62) + 1

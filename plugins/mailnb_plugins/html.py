@@ -1,0 +1,27 @@
+"""Whether the mail is HTML and hides any of it; optionally the words of its source."""
+
+from dataclasses import dataclass
+
+from mailnb.plugin import Message, Tokens, Words, hookimpl, setting
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Options:
+    source: int = setting(0, "Characters of HTML source to take words from.", least=0, most=20_000)
+
+
+@hookimpl
+def mailnb_categories(message: Message) -> dict[str, str]:
+    if not message.html:
+        return {"body": "plain"}
+    return {"body": "html, partly hidden" if "hidden-html" in message.defects else "html"}
+
+
+@hookimpl
+def mailnb_tokens(message: Message, options: Options) -> dict[str, Tokens] | None:
+    if not options.source or not message.html:
+        return None
+    source = " ".join(message.html[: 4 * options.source].split())[: options.source]
+    return {"source": Words(source.lower().encode(errors="replace"), 0.1)}

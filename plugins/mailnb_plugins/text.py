@@ -1,0 +1,18 @@
+"""Words and word pairs of the subject and the text that a reader sees."""
+
+from dataclasses import dataclass
+
+from mailnb.plugin import Message, Tokens, Words, hookimpl, setting
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Options:
+    fold_case: bool = setting(True, "Count FREE and free as one word.")
+
+
+@hookimpl
+def mailnb_tokens(message: Message, options: Options) -> dict[str, Tokens]:
+    text = f"{message.subject} {message.text}"
+    return {"words": Words(text.lower() if options.fold_case else text, 0.4)}
