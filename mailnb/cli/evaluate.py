@@ -1,0 +1,185 @@
+"""evaluate, tune and report: measure the filter on labelled mail, leaving the live model alone."""
+
+import argparse
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mailnb.cli.labelled import add_labelled_mail, labelled_mail
+from mailnb.cli.options import Commands
+from mailnb.cli.progress import progress
+from mailnb.config import Settings
+from mailnb.errors import ConfigError, SourceError
+from mailnb.text import printable
+
+if TYPE_CHECKING:
+    from mailnb.evaluation.corpus import Example
+    from mailnb.evaluation.trials import Judged, Trial
+
+# With --feedback moves, a site starts from the mail it has: this many, or a fifth of a small set.
+_FIRST_IMPORT = 1000
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add("evaluate", evaluate, "Measure errors on labelled mail.")
+    _add_mail_and_model(parser)
+    _add_method(parser)
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+    parser = commands.add("tune", tune, "Choose alpha and the thresholds by cross-validation.")
+    _add_mail_and_model(parser)
+    parser.add_argument("--folds", type=_at_least(2), default=5, metavar="K", help="default: 5")
+
+    parser = commands.add(
+        "report", report, "Write an HTML report on labelled mail or, with none, on live mail."
+    )
+    _add_mail_and_model(parser)
+    _add_method(parser)
+    parser.add_argument(
+        "-o",
+        "--output",
+        metavar="FILE",
+        default="mailnb-report.html",
+        help="default: %(default)s; - for standard output",
+    )
+
+
+def evaluate(args: argparse.Namespace, settings: Settings) -> int:
+    from mailnb.evaluation.metrics import Results
+    from mailnb.evaluation.summary import Summary, without_each_plugin
+
+    examples, trial = _prepare(args, settings)
+    results = Results.of(_run(trial, examples, settings))
+    without = {} if args.quick else without_each_plugin(examples, settings, trial, _watch)
+    summary = Summary(trial, settings.model, results, without)
+    if args.json:
+        print(json.dumps(summary.data()))
+    else:
+        print(summary.heading(), *summary.tables(), sep="\n\n")
+    return 0
+
+
+def tune(args: argparse.Namespace, settings: Settings) -> int:
+    from mailnb.evaluation import tuning
+    from mailnb.evaluation.trials import CrossValidation
+
+    print(tuning.tune(_read(args, settings), settings, CrossValidation(args.folds), _watch).toml())
+    return 0
+
+
+def report(args: argparse.Namespace, settings: Settings) -> int:
+    from mailnb.evaluation.page import check_destination, save
+
+    path = None if args.output == "-" else Path(args.output)
+    if path:
+        check_destination(path)
+    given = args.ham or args.spam or args.index
+    html = _evaluation_page(args, settings) if given else _history_page(settings)
+    if path:
+        save(path, html)
+        print(f"Wrote {printable(str(path))}")
+    else:
+        sys.stdout.buffer.write(html.encode())
+    return 0
+
+
+def _evaluation_page(args: argparse.Namespace, settings: Settings) -> str:
+    from mailnb.evaluation.metrics import Results
+    from mailnb.evaluation.mistakes import WorstMistakes
+    from mailnb.evaluation.report import evaluation_page
+    from mailnb.evaluation.summary import Summary, without_each_plugin
+    from mailnb.evaluation.trials import Replay
+
+    examples, trial = _prepare(args, settings)
+    worst = WorstMistakes()
+    results = Results.of(worst.collecting(_run(trial, examples, settings)))
+    replayed = Results.of(_run(Replay(), examples, settings)) if args.folds else results
+    without = {} if args.quick else without_each_plugin(examples, settings, trial, _watch)
+    return evaluation_page(Summary(trial, settings.model, results, without), replayed, worst)
+
+
+def _history_page(settings: Settings) -> str:
+    from mailnb.evaluation.history import history_page
+    from mailnb.filter import Filter
+
+    with Filter.open(settings.database, settings, follow=False, create=False) as model:
+        return history_page(model.status())
+
+
+def _prepare(args: argparse.Namespace, settings: Settings) -> "tuple[list[Example], Trial]":
+    from mailnb.evaluation.corpus import in_date_order
+    from mailnb.evaluation.trials import CrossValidation, Replay
+
+    if args.folds and (args.feedback != "full" or args.warm_up):
+        raise ConfigError("--feedback and --warm-up belong to a replay. Leave out them or --folds.")
+    examples = _read(args, settings)
+    if args.order == "date":
+        examples = in_date_order(examples)
+    if args.folds:
+        return examples, CrossValidation(args.folds)
+    usual = min(_FIRST_IMPORT, len(examples) // 5) if args.feedback == "moves" else 0
+    return examples, Replay(args.feedback, usual if args.warm_up is None else args.warm_up)
+
+
+def _read(args: argparse.Namespace, settings: Settings) -> "list[Example]":
+    from mailnb.evaluation.corpus import interleaved, read_examples
+    from mailnb.sandbox import Sandbox
+
+    if not (streams := labelled_mail(args)):
+        raise SourceError("No mail was given. Use --ham PATH and --spam PATH, or --index FILE.")
+    mail = interleaved(streams)
+    return read_examples(progress(mail, total=len(mail), label="reading"), Sandbox(settings), _warn)
+
+
+def _run(trial: "Trial", examples: "list[Example]", settings: Settings) -> "Iterable[Judged]":
+    return _watch(trial.run(examples, settings), trial.tests(examples), "testing")
+
+
+def _watch(steps: "Iterator[Judged]", total: int, label: str) -> "Iterable[Judged]":
+    return progress(steps, total=total, label=label)
+
+
+def _warn(problem: str) -> None:
+    print("mailnb:", printable(problem), file=sys.stderr)
+
+
+def _add_mail_and_model(parser: argparse.ArgumentParser) -> None:
+    add_labelled_mail(parser)
+    parser.add_argument(
+        "--model",
+        dest="model.kind",
+        choices=["corrected", "multinomial", "bernoulli"],
+        help="the kind of model, instead of the configured one",
+    )
+
+
+def _add_method(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--folds", type=_at_least(2), metavar="K", help="cross-validate instead of replaying"
+    )
+    parser.add_argument(
+        "--order", choices=["date", "given"], default="date", help="of the replay (default: date)"
+    )
+    parser.add_argument(
+        "--feedback",
+        choices=["full", "moves"],
+        default="full",
+        help="teach every label at once (the default), or as late and partly as users do",
+    )
+    parser.add_argument(
+        "--warm-up", type=_at_least(0), metavar="N", help="teach the first N without testing them"
+    )
+    parser.add_argument(
+        "--quick", action="store_true", help="skip the run without each plugin in turn"
+    )
+
+
+def _at_least(least: int) -> Callable[[str], int]:
+    def number(text: str) -> int:
+        if int(text) < least:
+            raise argparse.ArgumentTypeError(f"must be {least} or more")
+        return int(text)
+
+    return number

@@ -1,0 +1,94 @@
+"""An evaluation's figures, with each plugin's contribution, as tables and as JSON-ready data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from mailnb.config import Settings
+from mailnb.config.model import ModelSettings
+from mailnb.evaluation.corpus import Example
+from mailnb.evaluation.metrics import FIGURE_NAMES, VERDICTS, Figures, Results
+from mailnb.evaluation.trials import Replay, Trial, Watch
+from mailnb.plugin.evidence import split_key
+
+
+class Table(NamedTuple):
+    """The first row heads the columns, and the first column heads the rows."""
+
+    title: str
+    rows: list[list[str]]
+
+    def __str__(self) -> str:
+        first, *widths = (max(map(len, column)) for column in zip(*self.rows, strict=True))
+        lines = [
+            "  ".join([head.ljust(first), *map(str.rjust, cells, widths)])
+            for head, *cells in self.rows
+        ]
+        return "\n".join([self.title, *lines])
+
+
+@dataclass(frozen=True)
+class Summary:
+    trial: Trial
+    model: ModelSettings
+    results: Results
+    without_plugin: dict[str, Figures]
+
+    def heading(self) -> str:
+        model, results = self.model, self.results
+        lines = [
+            f"{self.trial}: {len(results.ham)} ham and {len(results.spam)} spam tested.",
+            f"The {model.kind} model, with alpha {model.alpha:g}; "
+            f"ham under {model.ham_threshold:g}, spam from {model.spam_threshold:g}.",
+        ]
+        # Mail of one class that is much older than the other's would otherwise swamp the figures.
+        waiting = int((results.verdicts != "unsure").argmax())
+        if isinstance(self.trial, Replay) and waiting > len(results.verdicts) / 100:
+            lines.append(
+                f"The first {waiting} were Unsure, as the model knew too little; "
+                f"--warm-up {self.trial.warm_up + waiting} leaves them out."
+            )
+        return "\n".join(lines)
+
+    def tables(self) -> list[Table]:
+        figures = {"All plugins": self.results.figures()}
+        figures |= {f"Without {name}": found for name, found in self.without_plugin.items()}
+        errors = [[name, *map(percent, found)] for name, found in figures.items()]
+        verdicts = [
+            [f"True {label}", *map(str, counts.values())]
+            for label, counts in self.results.confusion().items()
+        ]
+        return [
+            Table("Errors (lower is better)", [["", *FIGURE_NAMES], *errors]),
+            Table("Verdicts", [["", *map(str.title, VERDICTS)], *verdicts]),
+        ]
+
+    def data(self) -> dict[str, Any]:
+        return {
+            "method": str(self.trial),
+            "model": vars(self.model),
+            "tested": {"ham": len(self.results.ham), "spam": len(self.results.spam)},
+            **self.results.figures()._asdict(),
+            "confusion": self.results.confusion(),
+            "without_plugin": {name: f._asdict() for name, f in self.without_plugin.items()},
+        }
+
+
+def percent(share: float) -> str:
+    return f"{share:.3%}"
+
+
+def without_each_plugin(
+    examples: Sequence[Example], settings: Settings, trial: Trial, watch: Watch
+) -> dict[str, Figures]:
+    """The whole trial again for each plugin that gave evidence, without that evidence.
+
+    Its share of the score would say less: plugins overlap, and one can make up for another.
+    """
+    found = {}
+    keys = {key for e in examples for key in (*e.evidence.fields, *e.evidence.values)}
+    for name in sorted({split_key(key)[0] for key in keys}):
+        rest = [example._replace(evidence=example.evidence.without(name)) for example in examples]
+        steps = watch(trial.run(rest, settings), trial.tests(rest), f"without {name}")
+        found[name] = Results.of(steps).figures()
+    return found

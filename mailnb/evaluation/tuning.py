@@ -1,0 +1,92 @@
+"""Choose alpha and the two thresholds from cross-validated scores."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from mailnb.bayes.formulas import Floats
+from mailnb.config import Settings
+from mailnb.config.model import ModelSettings
+from mailnb.evaluation.corpus import Example
+from mailnb.evaluation.metrics import FIGURE_NAMES, Results
+from mailnb.evaluation.summary import Table, percent
+from mailnb.evaluation.trials import CrossValidation, Watch
+
+ALPHAS = (0.01, 0.05, 0.2, 0.5, 1.0, 3.0)
+HAM_LOST = 0.001  # The share of ham allowed at or over the spam threshold,
+SPAM_PASSED = 0.01  # and of spam allowed under the ham threshold.
+
+
+@dataclass(frozen=True)
+class Tuning:
+    trial: CrossValidation
+    tried: dict[float, Results]
+    chosen: ModelSettings
+
+    def toml(self) -> str:
+        """The settings as a [model] table, with what they rest on as comments."""
+        chosen = self.chosen
+        rows = [
+            [f"{alpha:g}", *map(percent, results.figures()[:2])]
+            for alpha, results in self.tried.items()
+        ]
+        ham, spam = self.tried[chosen.alpha].ham, self.tried[chosen.alpha].spam
+        title = f"{self.trial} of {len(ham)} ham and {len(spam)} spam"
+        notes = str(Table(title, [["alpha", *FIGURE_NAMES[:2]], *rows])).splitlines()
+        notes.append(
+            f"With the settings below, {percent((ham >= chosen.spam_threshold).mean())} of ham is "
+            f"lost and {percent((spam < chosen.spam_threshold).mean())} of spam is missed."
+        )
+        for label, scores, share in ("ham", ham, HAM_LOST), ("spam", spam, SPAM_PASSED):
+            if not _allowed(len(scores), share):
+                notes.append(
+                    f"There is too little {label} to measure {share:.1%} of it, so its limit was "
+                    "moved only towards caution."
+                )
+        return "\n".join(
+            [
+                *(f"# {note}" for note in notes),
+                "[model]",
+                f'kind = "{chosen.kind}"',
+                f"alpha = {chosen.alpha}",
+                f"ham_threshold = {chosen.ham_threshold}",
+                f"spam_threshold = {chosen.spam_threshold}",
+            ]
+        )
+
+
+def tune(
+    examples: Sequence[Example], settings: Settings, trial: CrossValidation, watch: Watch
+) -> Tuning:
+    """The alpha with the lowest 1-ROCA (of equals, the nearest to the present one) is chosen."""
+    present = settings.model
+    tried = {}
+    for alpha in sorted({*ALPHAS, present.alpha}):
+        steps = trial.run(examples, replace(settings, model=replace(present, alpha=alpha)))
+        tried[alpha] = Results.of(watch(steps, trial.tests(examples), f"alpha {alpha:g}"))
+    best = min(
+        tried, key=lambda a: (tried[a].figures().one_minus_roca, abs(math.log(a / present.alpha)))
+    )
+    return Tuning(trial, tried, with_thresholds(replace(present, alpha=best), tried[best]))
+
+
+def with_thresholds(model: ModelSettings, results: Results) -> ModelSettings:
+    """Thresholds that keep to HAM_LOST and SPAM_PASSED, and never cross even odds."""
+    upper = _limit(results.ham, HAM_LOST, model.spam_threshold)
+    lower = 0.0 - _limit(-results.spam[::-1], SPAM_PASSED, -model.ham_threshold)
+    return replace(model, ham_threshold=lower, spam_threshold=upper)
+
+
+def _allowed(count: int, share: float) -> int:
+    # A new score beats the kth highest of n others with probability k / (n + 1).
+    return math.floor(share * (count + 1))
+
+
+def _limit(rising: Floats, share: float, present: float) -> float:
+    """A round number, 0 or more, that a new score like these reaches at most `share` of the time.
+
+    Scores too few to show that can raise the `present` limit, but not lower it.
+    """
+    allowed = _allowed(len(rising), share)
+    above = (math.floor(rising[-max(allowed, 1)] * 100) + 1) / 100
+    return max(0.0, above, 0.0 if allowed else present)
