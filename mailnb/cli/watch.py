@@ -2,10 +2,12 @@
 
 import argparse
 import itertools
+import os
 import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from mailnb.cli.labelled import add_labelled_mail, labelled_mail
 from mailnb.cli.options import Commands, overrides
 from mailnb.cli.progress import progress
 from mailnb.config import Settings
@@ -18,12 +20,16 @@ if TYPE_CHECKING:
 
 
 def register(commands: Commands) -> None:
-    parser = commands.add("watch", watch, "Learn from what users do with their mail")
+    parser = commands.add("watch", watch, "learn from what users do with their mail")
     _add_maildir(parser)
     parser.add_argument("--once", action="store_true", help="catch up and exit")
     parser.add_argument(
         "--dry-run", action="store_true", help="list what catching up would teach, and exit"
     )
+    parser = commands.add("retrain", retrain, "build a new model from the mailboxes and swap it in")
+    _add_maildir(parser)
+    add_labelled_mail(parser)
+    parser.add_argument("--user", metavar="ADDRESS", help="teach the named mail as this user")
 
 
 def _add_maildir(parser: argparse.ArgumentParser) -> None:
@@ -53,15 +59,38 @@ def watch(args: argparse.Namespace, settings: Settings) -> int:
             _show_plan(engine)
         else:
             _with_progress(once.catch_up(engine))
-            print(f"Learned {engine.taught['ham']} ham and {engine.taught['spam']} spam.")
+            print(f"Learned {engine.taught['ham']:,} ham and {engine.taught['spam']:,} spam.")
     if engine.failures:
         raise SourceError("Some mailboxes could not be read, as said above.")
     return 0
 
 
-def check_sources(settings: Settings) -> None:
-    import os
+def retrain(args: argparse.Namespace, settings: Settings) -> int:
+    from mailnb.cli.reading import Reading
+    from mailnb.cli.teach import teachings
+    from mailnb.feedback import once
+    from mailnb.feedback.engine import Engine
+    from mailnb.filter import Filter
+    from mailnb.service.log import start_logging
 
+    start_logging()
+    streams = labelled_mail(args)
+    if not streams:
+        check_sources(settings)
+    with Filter.open(settings.database, settings, follow=False) as model:  # Reading forks
+        engine, reading = Engine(model, settings), Reading(model.plugins)
+        _with_progress(once.catch_up(engine))
+        if engine.failures:
+            raise SourceError("Nothing was retrained, since some mailboxes could not be read.")
+        named = teachings(reading, streams, args.user) if streams else ()
+        found = progress(once.taught_mail(engine), label="Learning")
+        count = model.retrain(itertools.chain(named, found))
+    status = reading.finish() if streams else 0
+    print(f"The new model holds {count:,} lessons.")
+    return status
+
+
+def check_sources(settings: Settings) -> None:
     from mailnb.feedback.pattern import Pattern
 
     if not settings.learning.maildirs and not settings.learning.imap:
@@ -87,7 +116,7 @@ def _show_plan(engine: "Engine") -> None:
         print(lesson.label, kind, user or "-", origin, printable(source), sep="\t")
         engine.taught[lesson.label] += 1
     ham, spam = engine.taught["ham"], engine.taught["spam"]
-    print(f"Would teach {ham} ham and {spam} spam.", file=sys.stderr)
+    print(f"Would teach {ham:,} ham and {spam:,} spam.", file=sys.stderr)
 
 
 def _watch_until_stopped(args: argparse.Namespace, settings: Settings) -> None:

@@ -116,12 +116,13 @@ def _taught_in(
                 seen.add(row.identity)
                 names[locators[row.key]] = row.identity.hex()
         # A message that `train` gave to the shared model may lie in some user's mailbox.
-        for user in dict.fromkeys([mailbox.user, None]):
-            taught = engine.model.taught(list(names.values()), user)
-            wanted = [locator for locator, identity in names.items() if identity in taught]
-            for mail in mailbox.read(folder.handle, wanted) if wanted else ():
-                if isinstance(mail, Exception):
-                    engine.report(mailbox, mail)
-                else:
-                    had = taught[names[mail.locator]]
-                    yield Teaching(mail.raw, had.label, user, had.confirmation, keep=True)
+        identities = list(names.values())
+        taught = engine.model.taught(identities) | engine.model.taught(identities, mailbox.user)
+        wanted = [locator for locator, identity in names.items() if identity in taught]
+        for mail in mailbox.read(folder.handle, wanted) if wanted else ():
+            if isinstance(mail, Exception):
+                engine.report(mailbox, mail)
+            else:
+                # With `keep` and no origin, `retrain` refreshes a lesson and never makes one.
+                had = taught[names[mail.locator]]
+                yield Teaching(mail.raw, had.label, mailbox.user, had.confirmation, keep=True)

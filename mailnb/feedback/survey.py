@@ -202,14 +202,20 @@ class Survey:
                     copies[identity][row.folder, row.key] = changed[-1]
 
         taught_spam = self._taught_spam(identities)
+        forgotten = self._model.forgotten([each.hex() for each in identities], self.mailbox.user)
         remembered, to_teach, void = [], [], []
         for identity in filter(None, identities):
             rows, debt = list(copies[identity].values()), owed.get(identity)
             memory, lesson, origin = self._apply_rules(
                 identity, memories.get(identity), rows, identity in taught_spam
             )
-            if memory != memories.get(identity):
+            before = memories.get(identity)
+            if memory != before:
                 remembered.append(memory)
+            if lesson and identity.hex() in forgotten:
+                # The rules hold back what they have offered, but `train` may have taught this.
+                unmoved = before and before.places == memory.places and lesson.confirmation
+                lesson = None if unmoved or not (before or self._row.imported) else lesson
             if lesson and (not debt or not lesson.confirmation or Lesson(debt.lesson).confirmation):
                 date = rows[0].date or rows[0].arrived
                 importing = not self._row.imported

@@ -58,7 +58,8 @@ def with_mail(
                         continue
                     row, message = wanted[mail.locator], Message(mail.raw)
                     if message.identity == row.identity.hex():
-                        yield Owed(row, _teaching(row, message, mailbox), message, len(mail.raw))
+                        teaching = _teaching(row, message, mailbox.user)
+                        yield Owed(row, teaching, message, len(mail.raw))
             except SourceError as error:
                 broken.add(key)
                 on_error(mailbox, error)
@@ -69,14 +70,15 @@ def teach(model: Filter, lessons: Iterable[Owed]) -> Iterator[list[tuple[Teachin
     for batch in _batches(lessons):
         teachings = [owed.teaching for owed in batch]
         outcomes = model.learn_many(teachings)
-        _settle(model, batch)
+        while batch := _settle(model, batch):
+            model.learn_many(owed.teaching for owed in batch)
         yield list(zip(teachings, outcomes, strict=True))
 
 
-def _teaching(row: OwedRow, message: Message, mailbox: Mailbox) -> Teaching:
+def _teaching(row: OwedRow, message: Message, user: str | None) -> Teaching:
     lesson = Lesson(row.lesson)
     return Teaching(
-        message, lesson.label, mailbox.user, lesson.confirmation, row.origin, keep=row.importing
+        message, lesson.label, user, lesson.confirmation, row.origin, keep=row.importing
     )
 
 
@@ -92,8 +94,8 @@ def _batches(lessons: Iterable[Owed]) -> Iterator[list[Owed]]:
         yield batch
 
 
-def _settle(model: Filter, batch: list[Owed]) -> None:
-    """Strike the lessons off, and make up for whatever others did while they were being taught."""
+def _settle(model: Filter, batch: list[Owed]) -> list[Owed]:
+    """Strike the lessons off. Returns those that put right what others' work has made stale."""
     paid, again, forgotten = [], [], []
     with model.database.write() as connection:
         in_order = sorted(batch, key=lambda owed: owed.row.mailbox)
@@ -109,8 +111,10 @@ def _settle(model: Filter, batch: list[Owed]) -> None:
                     forgotten.append(owed)
                 elif not debt and memory.offered and memory.offered != owed.row.lesson:
                     # Another watcher taught a later move, and ours may have overwritten it.
-                    again.append(owed.row._replace(lesson=memory.offered, origin="moved again"))
+                    row = owed.row._replace(lesson=memory.offered, origin="moved again")
+                    teaching = _teaching(row, owed.message, owed.teaching.user)
+                    again.append(owed._replace(row=row, teaching=teaching))
         sightings.remove(connection, sightings.owed, paid)
-        sightings.replace(connection, sightings.owed, again)
     for owed in forgotten:
         model.forget(owed.message, owed.teaching.user)
+    return again

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import sqlalchemy as sql
 import xxhash
-from mailnb.store.schema import metadata
 from sqlalchemy import BigInteger, Boolean, Column, Connection, Double, Index, Integer, Table, Text
+
+from mailnb.store.schema import metadata
 
 DAY = 86400
 KEEP_GONE_MESSAGES = 30 * DAY

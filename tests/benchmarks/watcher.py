@@ -1,0 +1,173 @@
+"""Time the watcher on many Maildirs, and the IMAP catch-up at two sizes.
+
+    python -m tests.benchmarks.watcher maildir [--mailboxes 1000] [--messages 500000] [--index FILE]
+    python -m tests.benchmarks.watcher imap [--messages 2000] [--index FILE]
+
+The mail is mailnb's own samples, or that of an index as `train` takes it, made distinct by number.
+Of each mailbox, a tenth lies in Junk and a fifth is read and old: those teach on day one. Linux
+only. `imap` starts a private Dovecot, which takes root.
+"""
+
+import argparse
+import functools
+import os
+import random
+import statistics
+import subprocess
+import time
+from pathlib import Path
+
+from mailnb.config.learning import ImapSettings
+from mailnb.feedback import maildir
+from mailnb.filter import Filter
+from mailnb.mail.mailboxes import read_index
+from mailnb.setup.samples import samples
+from tests.feedback.support import Box, catch_up, learning
+from tests.interop.servers import Dovecot, public_folder, running_mailnb, wait_until
+from tests.interop.servers.command import MAILNB
+
+# Each tenth of a mailbox: directory, label, flags, age in days.
+SHAPE = [
+    (".Junk", "spam", "", 9),
+    ("", "ham", "S", 9),
+    (".Archive", "ham", "S", 90),
+    *[("", "ham", "", 9)] * 4,
+    (".Sent", "ham", "S", 9),
+    (".Sent", "ham", "S", 90),
+    (".Trash", "ham", "S", 9),
+]
+
+
+def load_mail(index):
+    pairs = [(label, item.read()) for label, item in read_index(index)] if index else samples(500)
+    mail = {"ham": [], "spam": []}
+    for label, raw in pairs:
+        mail[label].append(raw)
+    return mail
+
+
+def numbered(mail, label, number):
+    return (
+        b"Message-ID: <%d@example.org>\r\n" % number + mail[label][number // 10 % len(mail[label])]
+    )
+
+
+def fill(box, mail, numbers):
+    for number in numbers:
+        directory, label, flags, age = SHAPE[number % len(SHAPE)]
+        box.put(directory, numbered(mail, label, number), flags, age)
+
+
+def cpu_seconds(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def megabytes(pid, field):
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
+
+
+def wait_for_quiet(pid):
+    used = -1
+    while cpu_seconds(pid) - used > 0.05:
+        used = cpu_seconds(pid)
+        time.sleep(3)
+
+
+def timed(work):
+    wall, cpu = time.monotonic(), time.process_time()
+    work()
+    return f"{time.monotonic() - wall:.2f} s ({time.process_time() - cpu:.2f} s of CPU)"
+
+
+def time_maildirs(args, mail, folder):
+    users = [f"user{number}@example.org" for number in range(args.mailboxes)]
+    boxes = {user: Box(folder / "mail", user) for user in users}
+    size = (args.messages or 500_000) // args.mailboxes
+    for number, box in enumerate(boxes.values()):
+        fill(box, mail, range(number * size, (number + 1) * size))
+    print(f"{len(boxes)} mailboxes of {size} messages", flush=True)
+    db = folder / "model.db"
+    command = ["watch", "--db", str(db), "--maildir", box.pattern]
+
+    started = time.monotonic()
+    with subprocess.Popen([*MAILNB, *command, "--once"]) as child:
+        usage = os.wait4(child.pid, 0)[2]
+    print(
+        f"day one: {time.monotonic() - started:.0f} s ({usage.ru_utime + usage.ru_stime:.0f} s of "
+        f"CPU), peak {usage.ru_maxrss / 1024:.0f} MB, database {db.stat().st_size / 2**20:.0f} MB"
+    )
+
+    with Filter.open(db) as model:
+        reads, read = [], maildir.read_message_file
+        maildir.read_message_file = lambda file: reads.append(file) or read(file)
+        catch_up(model, box.settings)
+        took = timed(lambda: catch_up(model, box.settings))
+        print(f"restart: {len(reads)} messages read again; a catch-up takes {took}", flush=True)
+
+        with running_mailnb(*command) as child:
+            pid = child.process.pid
+            wait_for_quiet(pid)
+            before = cpu_seconds(pid)
+            time.sleep(args.idle_seconds)
+            share = (cpu_seconds(pid) - before) / args.idle_seconds
+            print(f"idle for {args.idle_seconds} s: {share:.2%} of a core, ", end="")
+            print(f"{megabytes(pid, 'VmRSS'):.0f} MB", flush=True)
+
+            chosen = random.Random(0).choices(users, k=20)
+            delays = [time_move(model, boxes[user], user) for user in chosen]
+            print(
+                f"from a move to a new verdict in another process: median "
+                f"{statistics.median(delays):.2f} s, worst of 20 {max(delays):.2f} s; "
+                f"peak {megabytes(pid, 'VmHWM'):.0f} MB"
+            )
+
+
+def time_move(model, box, user):
+    files = (file for file in (box.root / "new").iterdir())
+    file = next(file for file in files if model.classify(file.read_bytes(), user).label != "spam")
+    raw, started = file.read_bytes(), time.monotonic()
+    box.move(file, ".Junk")
+    wait_until(lambda: model.classify(raw, user).label == "spam", "the verdict to change")
+    return time.monotonic() - started
+
+
+def time_imap(args, mail, folder):
+    usual = args.messages or 2000
+    with Dovecot() as server:
+        (folder / "password").write_text(server.password)
+        for size in (usual, 10 * usual):
+            user = f"user{size}@example.org"
+            fill(Box(server.folder / "mail", user), mail, range(size))
+            subprocess.run(["chown", "-R", server.mail_user, server.folder / "mail"], check=True)
+            server.doveadm("index", "-u", user, "*")
+            password, port = str(folder / "password"), server.imap_port
+            account = ImapSettings("127.0.0.1", user, password, security="none", port=port)
+            with Filter.open(folder / f"{size}.db") as model:
+                look = functools.partial(catch_up, model, learning(imap=(account,)))
+                print(f"{size} messages\n  day one: {timed(look)}")
+                look()
+                print(f"  nothing changed: {timed(look)}")
+                server.doveadm("move", "-u", user, "Junk", "mailbox", "INBOX", "uid", "1:10")
+                print(f"  after ten moves: {timed(look)}", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("source", choices=["maildir", "imap"])
+    parser.add_argument("--mailboxes", type=int, default=1000)
+    parser.add_argument("--messages", type=int)
+    parser.add_argument("--index")
+    parser.add_argument("--idle-seconds", type=int, default=600, help="600 takes in one catch-up")
+    args = parser.parse_args()
+    with public_folder() as folder:
+        (time_maildirs if args.source == "maildir" else time_imap)(
+            args, load_mail(args.index), folder
+        )
+
+
+if __name__ == "__main__":
+    main()

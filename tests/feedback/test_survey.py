@@ -1,0 +1,220 @@
+"""The record of what was seen: day one, forgetting, interruptions, rivals and bounds."""
+
+import shutil
+import time
+
+import pytest
+import sqlalchemy as sql
+
+from mailnb.feedback import once
+from mailnb.feedback.engine import Engine
+from mailnb.feedback.survey import Survey
+from mailnb.feedback.teach import owed_rows, teach, with_mail
+from mailnb.filter import Filter
+from mailnb.mail.message import Message
+from mailnb.setup.samples import sample, samples
+from mailnb.store import sightings
+from tests.feedback.support import (
+    CONFIRM_HAM,
+    DAY,
+    HAM,
+    SPAM,
+    USER,
+    Box,
+    catch_up,
+    lesson,
+    mail,
+)
+
+TABLES = (sightings.mailboxes, sightings.copies, sightings.messages, sightings.owed)
+
+
+@pytest.fixture
+def any_model(database):
+    with Filter.open(database) as model:
+        yield model
+
+
+def later(monkeypatch, days):
+    clock = time.time
+    monkeypatch.setattr(time, "time", lambda: clock() + days * DAY)
+
+
+def row_counts(model):
+    with model.database.read() as connection:
+        return [connection.scalar(sql.select(sql.func.count()).select_from(t)) for t in TABLES]
+
+
+def surveyed(model, box):
+    """Stop where a kill would leave lessons on record that the model does not have yet."""
+    maildirs = Engine(model, box.settings).find_maildirs()
+    for maildir in maildirs.values():
+        sum(Survey(model, maildir).run())
+    return list(with_mail(owed_rows(model, maildirs, True), maildirs, print))
+
+
+def test_day_one_goes_by_date_across_mailboxes(any_model, box, tmp_path):
+    boxes = [box, Box(tmp_path / "mail", "other@example.org")]
+    messages = [sample("ham" if number % 3 else "spam", number) for number in range(250)]
+    for number, raw in reversed(list(enumerate(messages))):
+        boxes[number % 2].put("" if number % 3 else ".Junk", raw, "S", age=9)
+    catch_up(any_model, box.settings)
+    taught = [entry.identity for entry in reversed(any_model.history(limit=1000))]
+    assert taught == [Message(raw).identity for raw in messages]
+
+
+def test_only_the_first_import_keeps_confirmations_that_the_model_opposes(model, box):
+    for label, raw in samples(40):
+        model.learn(raw, label)
+    box.put("", imported := mail("spam"), "S", age=9)
+    catch_up(model, box.settings)
+    box.put("", dropped := sample("spam", 3), "S", age=9)
+    catch_up(model, box.settings)
+    assert [lesson(model, imported), lesson(model, dropped)] == [CONFIRM_HAM, None]
+
+
+def test_on_day_one_nothing_has_newly_appeared(model, box):
+    model.learn(raw := mail(), "spam", USER)
+    box.put("", raw)
+    catch_up(model, box.settings)
+    assert lesson(model, raw) == SPAM
+
+
+def test_read_mail_is_confirmed_once_it_is_old_enough(any_model, box, monkeypatch):
+    box.put("", raw := mail("ham"), "S")
+    later(monkeypatch, 2)
+    catch_up(any_model, box.settings)
+    assert lesson(any_model, raw) is None
+    later(monkeypatch, 2)
+    catch_up(any_model, box.settings)
+    assert lesson(any_model, raw) == CONFIRM_HAM
+
+
+@pytest.mark.parametrize("how", ["path", "since", "user"])
+def test_a_forgotten_lesson_stays_forgotten_until_the_message_moves(any_model, box, how):
+    model = any_model
+    messages = junked, read, rescued = mail(), mail("ham"), mail("ham", "ham")
+    files = [box.put(".Junk", junked), box.put("", read, "S", 9), box.put(".Junk", rescued, "S", 9)]
+    catch_up(model, box.settings)
+    files[2] = box.move(files[2], "", "S")
+    catch_up(model, box.settings)
+    assert [lesson(model, raw) for raw in messages] == [SPAM, CONFIRM_HAM, HAM]
+
+    if how == "path":
+        assert all([model.forget(raw, USER) for raw in messages])  # noqa: C419
+    else:
+        assert (model.forget_since(0) if how == "since" else model.forget_user(USER)) == 3
+    files = [box.flag(file, "FS") for file in files]
+    for _ in range(2):
+        catch_up(model, box.settings)
+        model.retrain(once.taught_mail(Engine(model, box.settings)))
+        assert model.status().lessons == {"ham": 0, "spam": 0}
+
+    box.move(files[0], "")
+    box.move(files[2], ".Junk")
+    catch_up(model, box.settings)
+    assert [lesson(model, raw) for raw in messages] == [HAM, None, SPAM]
+
+
+def test_a_lesson_from_elsewhere_stays_forgotten_too(model, box):
+    box.put(".Junk", junked := mail())
+    unread = box.put("", kept := mail("ham"), age=9)
+    for raw, label in ((junked, "spam"), (kept, "ham")):
+        model.learn(raw, label, USER)
+        model.forget(raw, USER)
+    assert not catch_up(model, box.settings).taught
+    box.flag(unread, "S")
+    assert not catch_up(model, box.settings).taught
+
+
+def test_forgetting_a_user_leaves_only_digests_yet_the_next_move_counts(any_model, box):
+    box.put(".Junk", mail())
+    file = box.put("", missed := mail())
+    catch_up(any_model, box.settings)
+    any_model.forget_user(USER)
+    with any_model.database.read() as connection:
+        values = [value for t in TABLES for row in connection.execute(t.select()) for value in row]
+    assert {value for value in values if isinstance(value, str | bytes)} == {"{}"}
+    box.move(file, ".Junk")
+    assert catch_up(any_model, box.settings).taught == {"spam": 1}
+    assert lesson(any_model, missed) == SPAM
+
+
+def test_a_user_forgotten_in_the_middle_of_a_batch_keeps_no_lesson(model, box):
+    box.put(".Junk", raw := mail())
+    in_flight = surveyed(model, box)
+    model.forget_user(USER)
+    list(teach(model, in_flight))
+    assert lesson(model, raw) is None
+
+
+def test_a_lesson_on_record_follows_its_message(model, box):
+    trashed, expunged = mail(), mail()
+    files = box.put(".Junk", trashed), box.put(".Junk", expunged)
+    surveyed(model, box)
+    box.move(files[0], ".Trash")
+    files[1].unlink()
+    catch_up(model, box.settings)
+    assert [lesson(model, trashed), lesson(model, expunged)] == [SPAM, None]
+    assert row_counts(model)[3] == 0
+
+
+@pytest.mark.parametrize("steps", range(1, 6))
+def test_an_import_stopped_at_any_step_is_finished_by_the_next(model, box, steps):
+    for _ in range(510):
+        box.put(".Junk", mail())
+    work = once.catch_up(Engine(model, box.settings))
+    for _ in range(steps):
+        next(work)
+    work.close()
+    catch_up(model, box.settings)
+    assert len(model.history(limit=2000)) == model.status().lessons["spam"] == 510
+
+
+def test_a_survey_that_another_overtook_writes_nothing(any_model, box):
+    file = box.put(".Junk", raw := mail("spam", "ham"))
+    [maildir] = Engine(any_model, box.settings).find_maildirs().values()
+    slow = Survey(any_model, maildir).run()
+    next(slow)
+    box.move(file, "")
+    catch_up(any_model, box.settings)
+    with pytest.raises(sightings.Outdated):
+        sum(slow)
+    catch_up(any_model, box.settings)
+    assert lesson(any_model, raw) is None
+
+
+def test_a_stale_lesson_from_a_slow_watcher_is_put_right(any_model, box):
+    file = box.put(".Junk", raw := mail())
+    slow = surveyed(any_model, box)
+    box.move(file, "")
+    catch_up(any_model, box.settings)
+    list(teach(any_model, slow))
+    assert lesson(any_model, raw) == HAM
+
+
+def test_the_record_of_gone_mail_and_mailboxes_is_dropped(any_model, box, tmp_path, monkeypatch):
+    other = Box(tmp_path / "mail", "other@example.org")
+    other.put("", mail())
+    files = [box.put(directory, mail()) for directory in ("", "", ".Junk")]
+    catch_up(any_model, box.settings)
+    assert row_counts(any_model) == [2, 4, 4, 0]
+    files[0].unlink()
+    shutil.rmtree(box.root / ".Junk")
+    shutil.rmtree(other.root)
+    catch_up(any_model, box.settings)
+    later(monkeypatch, 91)
+    catch_up(any_model, box.settings)
+    assert row_counts(any_model) == [1, 1, 1, 0]
+
+
+def test_retraining_keeps_lessons_whose_mail_is_gone(model, box):
+    gone = box.put(".Junk", junked := mail())
+    box.put("", read := mail("ham"), "S", age=9)
+    catch_up(model, box.settings)
+    gone.unlink()
+    catch_up(model, box.settings)
+    teachings = list(once.taught_mail(Engine(model, box.settings)))
+    assert [(each.label, each.confirmation) for each in teachings] == [CONFIRM_HAM]
+    model.retrain(teachings)
+    assert [lesson(model, junked), lesson(model, read)] == [SPAM, CONFIRM_HAM]

@@ -1,0 +1,99 @@
+"""The running watcher: events, catching up, and a database that goes away."""
+
+import errno
+
+import pytest
+
+from mailnb.feedback import events, watcher
+from mailnb.filter import Filter
+from mailnb.setup.samples import quiet_spam, samples
+from tests.feedback.support import HAM, SPAM, USER, Box, lesson, mail, watching
+from tests.interop.servers import PostgreSQL, wait_until
+
+
+def learned(model, raw, expected, user=USER):
+    wait_until(lambda: lesson(model, raw, user) == expected, f"the lesson {expected}", 30)
+
+
+def test_a_move_changes_the_verdict_on_a_twin_and_moving_back_undoes_it(model, box):
+    for label, raw in samples(40):
+        model.learn(raw, label)
+    missed, twin = quiet_spam(1), quiet_spam(2)
+    file = box.put("", missed)
+    box.put(".Junk", old := mail())
+    assert model.classify(twin, USER).label != "spam"
+    with watching(model, box.settings):
+        learned(model, old, SPAM)
+        file = box.move(file, ".Junk")
+        wait_until(lambda: model.classify(twin, USER).label == "spam", "the new verdict", 30)
+        box.move(file, "")
+        wait_until(lambda: model.classify(twin, USER).label == "ham", "the old verdict", 30)
+
+
+def test_new_folders_and_mailboxes_are_found_without_a_catch_up(model, box, tmp_path):
+    box.put(".Junk", old := mail())
+    with watching(model, box.settings):
+        learned(model, old, SPAM)
+        box.put(".Spam.Old", raw := mail())
+        learned(model, raw, SPAM)
+        Box(tmp_path / "mail", "new@example.com").put(".Junk", raw)
+        learned(model, raw, SPAM, "new@example.com")
+
+
+def test_a_missing_path_shows_in_status_until_it_appears(model, box, tmp_path):
+    box.put(".Junk", raw := mail())
+    (tmp_path / "mail").rename(tmp_path / "unmounted")
+    with watching(model, box.settings):
+        wait_until(lambda: "No such file" in str(model.status().problems), "the problem")
+        (tmp_path / "unmounted").rename(tmp_path / "mail")
+        learned(model, raw, SPAM)
+        wait_until(lambda: not model.status().problems, "the problem to clear")
+
+
+@pytest.mark.parametrize("part", ["__init__", "add_watch"])
+def test_without_events_it_polls_and_says_so(model, box, monkeypatch, part):
+    def refuse(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(events, "INotify", type("Refusing", (events.INotify,), {part: refuse}))
+    monkeypatch.setattr(watcher, "POLL_SECONDS", 0.1)
+    with watching(model, box.settings):
+        wait_until(lambda: "are polled" in str(model.status().problems), "the problem")
+        box.put(".Junk", raw := mail())
+        learned(model, raw, SPAM)
+
+
+def test_two_watchers_teach_each_move_once(database, box):
+    messages = [mail() for _ in range(30)]
+    files = [box.put("", raw) for raw in messages]
+    with (
+        Filter.open(database) as first,
+        Filter.open(database) as second,
+        watching(first, box.settings),
+        watching(second, box.settings),
+    ):
+        for directory, expected in ((".Junk", SPAM), ("", HAM)):
+            files = [box.move(file, directory) for file in files]
+            for raw in messages:
+                learned(first, raw, expected)
+        assert len(first.history(limit=1000)) == 60
+
+
+def test_moves_made_while_the_database_is_away_are_learned_when_it_returns(box, caplog):
+    caplog.set_level("INFO", "mailnb")
+    junked, rescued = mail(), mail()
+    files = box.put("", junked), box.put(".Junk", rescued)
+    with (
+        PostgreSQL() as server,
+        Filter.open(server.new_database()) as model,
+        watching(model, box.settings),
+    ):
+        learned(model, rescued, SPAM)
+        server.stop()
+        box.move(files[0], ".Junk")
+        box.move(files[1], "")
+        wait_until(lambda: "Lessons wait" in caplog.text, "the watcher to notice")
+        server.start()
+        wait_until(lambda: "in order again" in caplog.text, "the watcher to go on")
+        learned(model, junked, SPAM)
+        learned(model, rescued, HAM)
