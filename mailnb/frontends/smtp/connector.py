@@ -24,6 +24,7 @@ _logger = logging.getLogger(__name__)
 _SPARE_SECONDS = 2.0
 # A server may take up a new configuration only with a new connection.
 _OLDEST_SPARE_SECONDS = 60.0
+_QUIET_SECONDS = 10.0
 _PROBE_CLIENT = Client("192.0.2.1", 1025)  # RFC 5737: an address that nobody has
 
 
@@ -40,7 +41,7 @@ class Connector:
             raise ConfigError("TLS over a Unix socket needs a name: set smtp.relay_tls_name.")
         self._spare: list[Hop] = []
         self._keeps_spares = not self.hands_over
-        self._problem = ""
+        self._problem, self._quiet_until = "", 0.0
 
     def take_spare(self) -> Hop | None:
         while self._spare:
@@ -64,22 +65,19 @@ class Connector:
         while hop := self.take_spare():
             hop.quit()
 
+    def complain(self, error: LinkError) -> None:
+        """Log an outage when it changes and now and then, not for every client that meets it."""
+        now = time.monotonic()
+        if str(error) != self._problem or now >= self._quiet_until:
+            self._problem, self._quiet_until = str(error), now + _QUIET_SECONDS
+            _logger.warning("The next hop, %s, %s", self.address, error)
+
     async def connect(self, client: Client, helo: str) -> Hop:
         """Open a new connection on behalf of a client that calls itself `helo`."""
-        if self.hands_over and not client.address:
+        if not self.hands_over:
+            helo = self.hostname
+        elif not client.address:
             raise LinkError("must be told the client's address, which is unknown")
-        try:
-            hop = await self._connect(client, helo if self.hands_over else self.hostname)
-        except LinkError as error:
-            # An outage is logged when it starts and when it changes, not for every client.
-            if str(error) != self._problem:
-                self._problem = str(error)
-                _logger.warning("The next hop, %s, %s", self.address, error)
-            raise
-        self._problem = ""
-        return hop
-
-    async def _connect(self, client: Client, helo: str) -> Hop:
         loop, address = asyncio.get_running_loop(), self.address
         make = partial(Hop, self._smtp.relay_reply_seconds)
         try:
@@ -145,7 +143,7 @@ async def probe(settings: Settings) -> dict[str, str]:
     """
     connector = Connector(settings)
     try:
-        hop = await connector._connect(_PROBE_CLIENT, connector.hostname)
+        hop = await connector.connect(_PROBE_CLIENT, connector.hostname)
     except LinkError as error:
         raise MailnbError(f"The next hop, {connector.address}, {error}.") from error
     hop.quit()

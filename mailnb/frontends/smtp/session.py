@@ -210,7 +210,8 @@ class Session(Server):
         self.reset()
         try:
             await self._relay.greet(self._client, name)
-        except LinkError:
+        except LinkError as error:
+            self._site.connector.complain(error)
             return await self.push(_NO_NEXT_HOP)
         self._is_greeted = True
         *lines, last = [self.hostname, *self._extensions()] if extended else [self.hostname]
@@ -255,7 +256,8 @@ class Session(Server):
             return TOO_LARGE
         try:
             reply = await self._relay.mail(path, self._forwarded)
-        except LinkError:
+        except LinkError as error:
+            self._site.connector.complain(error)
             return _NO_NEXT_HOP
         if reply.startswith(b"2"):
             self._sender = path.address
@@ -278,7 +280,8 @@ class Session(Server):
             return b"452 4.5.3 Too many recipients; send the rest separately\r\n"
         try:
             reply = await self._relay.rcpt(path)
-        except LinkError:
+        except LinkError as error:
+            self._site.connector.complain(error)
             return LINK_FAILED
         if reply.startswith(b"2"):
             self._recipients.append(path.address)

@@ -44,6 +44,12 @@ def test_a_5xx_that_refuses_us_is_not_passed_on_as_one(proxy, step):
     assert attempt(proxy).startswith("421 4.4.1")
 
 
+def test_a_failure_before_the_message_is_logged_too(proxy, caplog):
+    proxy.hop.script["RCPT"] = [DROP] * 2
+    assert attempt(proxy).startswith("451 4.4.2")
+    assert "closed the connection" in caplog.text
+
+
 def test_a_next_hop_that_is_down(start, caplog):
     proxy = start()
     proxy.hop.__exit__()
