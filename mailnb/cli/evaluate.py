@@ -4,10 +4,11 @@ import argparse
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mailnb.cli.labelled import add_labelled_mail, labelled_mail
+from mailnb.cli.labelled import add_labelled_mail, labelled_mail, mixed
 from mailnb.cli.options import Commands
 from mailnb.cli.progress import progress
 from mailnb.config import Settings
@@ -124,13 +125,21 @@ def _prepare(args: argparse.Namespace, settings: Settings) -> "tuple[list[Exampl
 
 
 def _read(args: argparse.Namespace, settings: Settings) -> "list[Example]":
-    from mailnb.evaluation.corpus import interleaved, read_examples
-    from mailnb.sandbox import Sandbox
+    from mailnb.cli.reading import Reading
+    from mailnb.evaluation.corpus import Example, distinct, require_both, study
+    from mailnb.plugin.runner import Plugins
 
     if not (streams := labelled_mail(args)):
         raise SourceError("No mail was given. Use --ham PATH and --spam PATH, or --index FILE.")
-    mail = interleaved(streams)
-    return read_examples(progress(mail, total=len(mail), label="reading"), Sandbox(settings), _warn)
+    reading = Reading(Plugins(settings.plugins))
+    studied = reading.each(partial(study, reading.plugins), mixed(streams), "reading")
+    read = [Example(label, item, *found) for (label, item), found in studied]
+    reading.finish()
+    examples = distinct(read)
+    if repeats := len(read) - len(examples):
+        print(f"mailnb: skipped {repeats:,} that repeat another message.", file=sys.stderr)
+    require_both(examples, 1, "An evaluation")
+    return examples
 
 
 def _run(trial: "Trial", examples: "list[Example]", settings: Settings) -> "Iterable[Judged]":
@@ -139,10 +148,6 @@ def _run(trial: "Trial", examples: "list[Example]", settings: Settings) -> "Iter
 
 def _watch(steps: "Iterator[Judged]", total: int, label: str) -> "Iterable[Judged]":
     return progress(steps, total=total, label=label)
-
-
-def _warn(problem: str) -> None:
-    print("mailnb:", printable(problem), file=sys.stderr)
 
 
 def _add_mail_and_model(parser: argparse.ArgumentParser) -> None:

@@ -1,57 +1,33 @@
-"""Labelled mail, tokenised once for any number of trials, and put in order.
+"""Labelled mail, tokenised once for any number of trials. Too little of it is a SourceError."""
 
-A message that cannot be read is reported and left out. Mail without both classes is a SourceError.
-"""
-
-from collections.abc import Callable, Iterable, Sequence
-from operator import itemgetter
-from typing import Literal, NamedTuple, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
 
 from mailnb.errors import SourceError
 from mailnb.mail.mailboxes import Item
 from mailnb.mail.message import Message
 from mailnb.plugin.evidence import Evidence
-from mailnb.sandbox import Sandbox
+from mailnb.plugin.runner import Plugins
 
 Label = Literal["ham", "spam"]
-T = TypeVar("T")
 
 
 class Example(NamedTuple):
-    item: Item
     label: Label
-    evidence: Evidence
+    item: Item
+    identity: str
     date: float | None
+    evidence: Evidence
 
 
-def interleaved(streams: Iterable[Iterable[T]]) -> list[T]:
-    """Each stream in its own order, spread evenly through the whole."""
-    placed = [
-        ((number + 0.5) / len(entries), entry)
-        for entries in map(list, streams)
-        for number, entry in enumerate(entries)
-    ]
-    return [entry for _, entry in sorted(placed, key=itemgetter(0))]
+def study(plugins: Plugins, mails: Iterable[bytes]) -> list[tuple[str, float | None, Evidence]]:
+    """The fields of an Example that come from the message."""
+    return [(each.identity, each.date, plugins.read([each])[0]) for each in map(Message, mails)]
 
 
-def read_examples(
-    mail: Iterable[tuple[Label, Item]], sandbox: Sandbox, warn: Callable[[str], None]
-) -> list[Example]:
+def distinct(examples: Iterable[Example]) -> list[Example]:
     """Each message once, or a copy would be tested on itself. Its last label wins."""
-    examples: dict[str, Example] = {}
-    repeats = 0
-    for label, item in mail:
-        try:
-            message = Message(item.read())
-        except SourceError as error:
-            warn(str(error))
-            continue
-        repeats += message.identity in examples
-        examples[message.identity] = Example(item, label, sandbox.read([message])[0], message.date)
-    if repeats:
-        warn(f"Left out {repeats} repeated {'copy' if repeats == 1 else 'copies'} of messages.")
-    require_both(list(examples.values()), 1, "An evaluation")
-    return list(examples.values())
+    return list({example.identity: example for example in examples}.values())
 
 
 def in_date_order(examples: Sequence[Example]) -> list[Example]:

@@ -67,6 +67,13 @@ def test_an_unreadable_file_is_reported_and_left_out(mailnb, index, tmp_path):
     assert sum(json.loads(output)["tested"].values()) == 59
 
 
+def test_a_repeat_counts_once_with_its_last_label(mailnb, index):
+    path = index(("spam", sample("ham", 1).replace(b"\r\n", b"\n")))
+    _, output, errors = mailnb("evaluate", "--index", path, "--json", "--quick")
+    assert json.loads(output)["tested"] == {"ham": 29, "spam": 31}
+    assert "skipped 1 that repeat" in errors
+
+
 def test_tune_prints_a_configuration(mailnb, index, tmp_path):
     status, output, _ = mailnb("tune", "--index", index(), "--folds", 2)
     assert status == 0

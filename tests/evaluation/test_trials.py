@@ -5,7 +5,7 @@ import pytest
 from mailnb import Filter
 from mailnb.config import Settings
 from mailnb.evaluation import trials
-from mailnb.evaluation.corpus import in_date_order, interleaved, read_examples
+from mailnb.evaluation.corpus import Example, in_date_order, study
 from mailnb.evaluation.mistakes import MISTAKES, WorstMistakes
 from mailnb.evaluation.trials import DELAY, CrossValidation, Replay
 from mailnb.mail.mailboxes import read_index
@@ -14,9 +14,13 @@ from mailnb.sandbox import Sandbox
 from mailnb.setup.samples import sample, samples
 
 
-def examples_of(mail, warn=pytest.fail):
-    items = [(label, HeldItem(str(number), raw)) for number, (label, raw) in enumerate(mail)]
-    return read_examples(items, Sandbox(Settings()), warn)
+def studied(items):
+    found = study(Sandbox(Settings()).plugins, [item.read() for _, item in items])
+    return [Example(*labelled, *rest) for labelled, rest in zip(items, found, strict=True)]
+
+
+def examples_of(mail):
+    return studied([(label, HeldItem(str(n), raw)) for n, (label, raw) in enumerate(mail)])
 
 
 @pytest.fixture
@@ -78,16 +82,7 @@ def test_users_teach_late_and_confirm_what_they_find(recorded):
         assert (label == folder) if confirmation else (folder != label == example.label)
 
 
-def test_a_repeat_counts_once_with_its_last_label():
-    first, second = sample("ham", 1), sample("ham", 2)
-    warnings = []
-    mail = [("ham", first), ("ham", second), ("spam", first.replace(b"\r\n", b"\n"))]
-    assert [example.label for example in examples_of(mail, warnings.append)] == ["spam", "ham"]
-    assert warnings == ["Left out 1 repeated copy of messages."]
-
-
-def test_order():
-    assert "".join(interleaved(["abcd", "XY"])) == "aXbcYd"
+def test_undated_mail_keeps_its_place():
     dates = [b"Date: 3 Jan 2020 00:00 +0000", b"Date: soon", b"Date: 1 Jan 2020 00:00 +0000"]
     mail = zip(["ham", "spam", "ham"], [date + b"\n\ntext" for date in dates], strict=True)
     assert [example.item.source for example in in_date_order(examples_of(mail))] == list("210")
@@ -107,7 +102,7 @@ def test_the_worst_mistakes_are_kept(label, highest_first):
 
 
 def test_a_mistake_whose_file_has_gone_is_still_listed(index, tmp_path):
-    examples = read_examples(read_index(index()), Sandbox(Settings()), pytest.fail)
+    examples = studied(read_index(index()))
     (tmp_path / "0.eml").unlink()
     worst = WorstMistakes()
     next(worst.collecting(Replay().run(examples, Settings())))
