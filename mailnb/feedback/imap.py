@@ -102,7 +102,8 @@ class ImapAccount:
         with self._connected() as client:
             prefix = f"{self._examine(client, handle)[b'UIDVALIDITY']}:"
             uids = [int(each.removeprefix(prefix)) for each in locators if each.startswith(prefix)]
-            batch, total = [], 0
+            batch: list[int] = []
+            total = 0
             for uid, answer in client.fetch(uids, ["RFC822.SIZE"]).items():
                 size = answer.get(b"RFC822.SIZE", 0)
                 if size > LARGEST_MESSAGE:

@@ -100,7 +100,8 @@ def _matches(
 def _is_mailbox(directory: int) -> bool:
     """A home directory or a lone folder will not do: its Junk would pass for ordinary mail."""
     inboxes = {"cur", "new", "INBOX", ".INBOX"}
-    is_folder = os.access("maildirfolder", os.F_OK, dir_fd=directory, effective_ids=True)
+    # A `maildirfolder` file is no sign: Dovecot's LMTP leaves one at the top too.
+    is_folder = os.access("../cur", os.F_OK, dir_fd=directory, effective_ids=True)
     return not is_folder and not inboxes.isdisjoint(subdirectories(directory))
 
 

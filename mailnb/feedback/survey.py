@@ -141,7 +141,7 @@ class Survey:
             name, message = names[mail.locator], Message(mail.raw)
             identity = bytes.fromhex(message.identity)
             facts = (message.stamp, mail.arrived, message.date or 0)
-            rows.append(CopyRow(self._id, key, name, identity, marks[name], *facts))
+            rows.append(CopyRow(key, self._id, name, identity, marks[name], *facts))
             self._changes[identity].append(_Change(rows[-1], self._listings[key][name].flags))
         if len(rows) < len(names):
             self._after[key] = self._after[key]._replace(version="")

@@ -44,12 +44,14 @@ def with_mail(
     rows: Iterable[OwedRow], mailboxes: Mapping[int, Mailbox], on_error: OnError
 ) -> Iterator[Owed]:
     """Mail that has moved on is left out: the next survey finds it, or cancels its lesson."""
-    located = ((row, *json.loads(row.location)) for row in rows if row.location)
+    located = ((row, json.loads(row.location)) for row in rows if row.location)
     broken = set()  # or a server that is down would get a new login for each message
-    for (key, handle), run in itertools.groupby(located, lambda each: (each[0].mailbox, each[1])):
+    for (key, handle), run in itertools.groupby(
+        located, lambda each: (each[0].mailbox, each[1][0])
+    ):
         mailbox = mailboxes[key]
         while key not in broken and (
-            wanted := {locator: row for row, _, locator in itertools.islice(run, BATCH_MESSAGES)}
+            wanted := {locator: row for row, (_, locator) in itertools.islice(run, BATCH_MESSAGES)}
         ):
             try:
                 for mail in mailbox.read(handle, list(wanted)):

@@ -111,9 +111,9 @@ class MaildirWatcher:
             except StoreError:
                 self._due[key] = 0
                 raise
-        job, self._catch_up = self._catch_up, None  # if it fails, it is still due
-        if job and _advance(job):
-            self._catch_up = job
+        catch_up, self._catch_up = self._catch_up, None  # if it fails, it is still due
+        if catch_up and _advance(catch_up):
+            self._catch_up = catch_up
 
     def _search(self) -> set[int]:
         """Find the mailboxes again. Returns the new ones."""

@@ -34,8 +34,9 @@ mailboxes = Table(
 copies = Table(
     "watched_copies",
     metadata,
-    Column("mailbox", BigInteger, primary_key=True),
+    # With the mailbox first, SQLite would scan it by this key rather than use the index below.
     Column("folder", BigInteger, primary_key=True),
+    Column("mailbox", BigInteger, primary_key=True),
     Column("key", BigInteger, primary_key=True),
     Column("identity", sql.LargeBinary),  # NULL once its user is forgotten
     Column("flags", Integer, nullable=False),
@@ -80,6 +81,7 @@ owed = Table(
     Column("date", Double, nullable=False),
     Column("location", Text, nullable=False),
     Index("owed_lessons_by_date", "date", "mailbox", "identity"),
+    Index("owed_lessons_by_mailbox", "mailbox", "date", "identity"),
     sqlite_with_rowid=False,
 )
 
@@ -94,8 +96,8 @@ class MailboxRow(NamedTuple):
 
 
 class CopyRow(NamedTuple):
-    mailbox: int
     folder: int
+    mailbox: int
     key: int
     identity: bytes | None
     flags: int
@@ -224,7 +226,8 @@ def next_owed(
     if not imports:
         query = query.where(sql.not_(owed.c.importing))
     if after:
-        query = query.where(sql.tuple_(*order) > (after.date, after.mailbox, after.identity))
+        last = (after.date, after.mailbox, after.identity)
+        query = query.where(owed.c.date >= after.date, sql.tuple_(*order) > last)
     return list(map(OwedRow._make, connection.execute(query)))
 
 

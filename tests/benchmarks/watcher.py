@@ -42,7 +42,7 @@ def load_mail(index):
     pairs = [(label, item.read()) for label, item in read_index(index)] if index else samples(500)
     mail = {"ham": [], "spam": []}
     for label, raw in pairs:
-        mail[label].append(raw)
+        mail[label].append(raw.partition(b"\n")[2] if raw.startswith(b"From ") else raw)
     return mail
 
 

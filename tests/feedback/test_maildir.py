@@ -136,7 +136,6 @@ def test_a_wrong_pattern_is_refused(pattern, advice):
 def test_only_the_top_of_a_mailbox_will_do(model, box, path):
     """Otherwise the mail in Junk would be taken for ordinary mail."""
     box.put(".Junk", mail(), "S", age=9)
-    (box.root / ".Junk/maildirfolder").touch()
     engine = catch_up(model, learning(maildirs=(str(box.root / path),)))
     assert (engine.failures, engine.taught) == (1, {})
     assert "names no Maildir" in str(model.status().problems)

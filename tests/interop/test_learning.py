@@ -2,6 +2,7 @@
 
 import datetime
 import itertools
+import time
 
 import pytest
 from imapclient import DELETED, SEEN, IMAPClient
@@ -14,6 +15,7 @@ from tests.feedback.support import (
     CONFIRM_SPAM,
     HAM,
     SPAM,
+    USER,
     catch_up,
     learning,
     lesson,
@@ -248,3 +250,19 @@ def test_a_running_watcher_hears_of_a_move(user):
         wait_until(lambda: user.lessons(missed) == [SPAM], "the move", 30)
         user.client.move(user.find("Junk", [missed]), "INBOX")
         wait_until(lambda: user.lessons(missed) == [HAM], "the move back", 30)
+
+
+def test_a_mailbox_made_by_delivery_and_a_second_delivery_is_no_rescue(tmp_path):
+    raw = mail("spam", "ham")
+    with Dovecot() as server, Filter.open(tmp_path / "model.db") as model:
+        settings = learning(maildirs=(server.pattern,))
+        server.deliver(raw)
+        delivered = time.time()
+        assert not catch_up(model, settings).failures
+        for source, target in (("INBOX", "Junk"), ("Junk", "Trash")):
+            server.doveadm("move", "-u", USER, target, "mailbox", source, "all")
+            catch_up(model, settings)
+        wait_until(lambda: time.time() > delivered + 1, "a later Received date")
+        server.deliver(raw)
+        catch_up(model, settings)
+        assert lesson(model, raw) == SPAM
