@@ -29,7 +29,7 @@ class MilterSession(Session):
         self._terms: wire.Terms | None = None
         self._message: Transaction | None = None
         self._client = ""
-        self._macros = b""
+        self._macros = self._mail_macros = b""
 
     def data_received(self, data: bytes) -> None:
         self.heard_at = monotonic()
@@ -110,6 +110,7 @@ class MilterSession(Session):
             self._client = wire.client_address(packet)
         elif command == wire.MAIL:
             self._begin(terms, _address(packet))
+            self._mail_macros = self._macros
         elif command == wire.RECIPIENT:
             recipients = (self._message or self._begin(terms)).recipients
             # Past the limit the verdict is the shared one, as it is for any two.
@@ -133,7 +134,9 @@ class MilterSession(Session):
             reply = "550 5.7.1 Message rejected as spam"
             packets = [wire.refusal(reply)]
         else:
-            reply = f"stamped {wire.queue_id(self._macros)}".rstrip()
+            # Postfix names the queue ID at the end of the message, and Sendmail at MAIL.
+            queue_id = wire.queue_id(self._macros) or wire.queue_id(self._mail_macros)
+            reply = f"stamped {queue_id}".rstrip()
             packets = [*message.edits(decision), wire.CONTINUE]
         self.gate.answered(
             "milter",
