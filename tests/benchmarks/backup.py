@@ -17,7 +17,7 @@ from mailnb.mail.mailboxes import read_index
 
 
 def measure(*arguments):
-    """Wall seconds and peak megabytes. GNU time starts it, so that our own memory is not counted."""
+    """Wall seconds and peak megabytes. GNU time keeps our own memory out of the count."""
     command = ["/usr/bin/time", "-f", "%M", sys.executable, "-m", "mailnb", *map(str, arguments)]
     start = time.perf_counter()
     done = subprocess.run(command, check=True, capture_output=True)

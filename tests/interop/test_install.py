@@ -14,6 +14,8 @@ import shutil
 import smtplib
 import subprocess
 import sys
+import sysconfig
+import venv
 from pathlib import Path
 
 import pytest
@@ -30,7 +32,7 @@ from tests.interop.servers import (
 )
 
 ROOT = Path(__file__).parents[2]
-SYSTEM_PATH = re.compile(r"(?<=[ =])/(?=etc/|opt/|usr/local/|var/lib/)")
+ABSOLUTE_PATH = re.compile(r"(?<!\S)/")
 
 
 def shell(script, **options):
@@ -53,10 +55,14 @@ def repository(tmp_path_factory):
 
 
 def test_an_install_from_a_git_url_runs_the_demo_outside_the_checkout(repository, tmp_path):
-    shell(
-        f"{sys.executable} -m venv venv && venv/bin/pip install git+{repository.as_uri()}",
-        cwd=tmp_path,
-    )
+    """The dependencies are borrowed from this environment: the wheel's test installs them."""
+    venv.create(tmp_path / "venv")
+    pip = f"{sys.executable} -m pip --python venv/bin/python"
+    shell(f"{pip} install --no-deps git+{repository.as_uri()}", cwd=tmp_path)
+    [packages] = tmp_path.glob("venv/lib/*/site-packages")
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    where = shell("venv/bin/python -c 'import mailnb; print(mailnb.__file__)'", cwd=tmp_path)
+    assert where.startswith(str(packages))
     assert "near-twin is caught" in shell("venv/bin/mailnb demo", cwd=tmp_path)
 
 
@@ -78,7 +84,7 @@ class Host:
         }
 
     def moved(self, text):
-        return SYSTEM_PATH.sub(f"{self.prefix}/", text)
+        return ABSOLUTE_PATH.sub(f"{self.prefix}/", text)
 
     def run(self, block):
         block, _, units = block.partition("systemctl enable --now ")
