@@ -39,6 +39,7 @@ options {{
   url_tld = "/usr/share/rspamd/effective_tld_names.dat";
   disable_hyperscan = true;
   allow_raw_input = true;
+  words_decay = 600;
   # Where nothing listens: no look-up may leave this host.
   dns {{ nameserver = "127.0.0.1:{nowhere}"; timeout = 0.1; retransmits = 1; }}
 }}
@@ -119,16 +120,17 @@ def time_mailnb(lessons, mails, rounds):
         spam = 0
         with MilterClient(milter) as client:
             client.negotiate()
-            client.send(CONNECT)
+            # The writes that Postfix makes: smtpd sends the envelope at DATA, and the cleanup
+            # server sends the message once it has all come.
+            preceding = CONNECT
             for raw in batch:
-                # Postfix's smtpd sends the envelope, and its cleanup server the rest a while later.
                 packets = message_packets(raw)
-                client.send(b"".join(packets[:4]))
+                client.send(preceding + b"".join(packets[:4]))
                 time.sleep(0.001)
                 client.send(b"".join(packets[4:]))
                 spam += client.answer()[-2].endswith(b"X-Spam\0 Yes\0")
-                client.send(packet(b"A"))
-            client.send(packet(b"Q"))
+                preceding = packet(b"A")
+            client.send(preceding + packet(b"Q"))
         return spam
 
     def spamd_sender(command):

@@ -1,11 +1,10 @@
 """The bytes of each spamd response, in the forms that spamc and Exim can parse."""
 
-import math
 import re
 
 from mailnb.frontends.gate import Decision
 from mailnb.frontends.spamd.request import Refusal, Request
-from mailnb.mail.stamp import restamp
+from mailnb.mail.stamp import restamp, shown_score
 from mailnb.text import printable
 
 PONG = b"SPAMD/1.5 0 PONG\r\n"
@@ -24,11 +23,9 @@ def wants_reasons(request: Request) -> bool:
 def verdict(request: Request, decision: Decision) -> bytes:
     """The answer to a command that has a message scored."""
     command, is_spam = request.command, decision.label == "spam"
-    required = round(decision.threshold, 1)
-    score = math.floor(decision.score * 10) / 10  # as in the stamp
     # Exim ignores True and False and compares the numbers, so they have to say the same.
-    score = max(score, required) if is_spam else min(score, required - 0.1)
-    summary = f"Spam: {is_spam} ; {score:.1f} / {required:.1f}\r\n".encode()
+    score = shown_score(decision.label, decision.score, decision.threshold)
+    summary = f"Spam: {is_spam} ; {score:.1f} / {decision.threshold:.1f}\r\n".encode()
     if command == "CHECK":
         return _OK + summary + b"\r\n"
     rest: bytes | memoryview = b""
