@@ -130,32 +130,30 @@ def _watch_until_stopped(args: argparse.Namespace, settings: Settings) -> None:
     from mailnb.service.systemd import notify
 
     log = logging.getLogger(__name__)
-    wanted = settings
-    stop, leaving = threading.Event(), threading.Event()
+    received: list[int] = []  # a handler may interrupt the log, so it only takes note
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda number, _: received.append(number))
+    wanted: Settings | None = settings
+    stop = threading.Event()
 
-    def leave(*_: object) -> None:
-        leaving.set()
-        stop.set()
-
-    def reload(*_: object) -> None:
+    def heartbeat() -> None:
         nonlocal wanted
-        try:
-            fresh = load_settings(args.config, overrides(args))
-            check_sources(fresh)
-        except ConfigError as error:
-            log.error("Keeping the old configuration: %s", error)
-        else:
-            wanted = fresh
-            stop.set()
+        notify("WATCHDOG=1")
+        while received and wanted:
+            try:
+                fresh = None
+                if received.pop() == signal.SIGHUP:
+                    check_sources(fresh := load_settings(args.config, overrides(args)))
+            except ConfigError as error:
+                log.error("Keeping the old configuration: %s", error)
+            else:
+                wanted = fresh
+                stop.set()
 
-    signal.signal(signal.SIGTERM, leave)
-    signal.signal(signal.SIGINT, leave)
-    signal.signal(signal.SIGHUP, reload)
-    while not leaving.is_set():
-        stop, settings = threading.Event(), wanted
-        with Filter.open(settings.database, settings) as model:
+    while wanted:
+        stop = threading.Event()
+        with Filter.open(wanted.database, wanted) as model:
             notify("READY=1")
             log.info("Learning from mailboxes into %s", model.database.url)
-            if wanted is settings and not leaving.is_set():
-                run_watcher(model, settings, stop, lambda: notify("WATCHDOG=1"))
+            run_watcher(model, wanted, stop, heartbeat)
     notify("STOPPING=1")

@@ -38,6 +38,7 @@ class History(IntFlag):
     HAD_KEYWORD = auto()
     SPAM_BY_KEYWORD = auto()
     STILL = auto()  # teaches nothing by its place until it moves
+    WENT_WITH_FOLDER = auto()
 
 
 class Lesson(Enum):
@@ -99,6 +100,8 @@ def judge(
     present = [copy for copy in copies if Flag.DELETED not in copy.flags]
     if not present:
         return Judgement(before._replace(history=before.history & ~_PRESENT))
+    if History.WENT_WITH_FOLDER in before.history:
+        present = [copy._replace(renamed=True) for copy in present]
     entered = _entered(before, present)
     memory, event = _follow(before, present, entered, now, taught_spam)
     match = event or _match(memory, present)
@@ -127,6 +130,11 @@ def keep_still(copies: Sequence[Copy], now: float) -> Memory:
     return memory._replace(history=memory.history | History.STILL)
 
 
+def went_with_folder(memory: Memory) -> Memory:
+    """A message vanished along with its folder. If it turns up, that folder was renamed."""
+    return memory._replace(history=memory.history | History.WENT_WITH_FOLDER | History.STILL)
+
+
 def _entered(before: Memory, present: list[Copy]) -> list[Copy]:
     """The copies in a folder where the message was not. A rename is no move."""
     return [copy for copy in present if copy.folder not in before.places and not copy.renamed]
@@ -136,7 +144,7 @@ def _follow(
     before: Memory, present: list[Copy], entered: list[Copy], now: float, taught_spam: bool
 ) -> tuple[Memory, _Match | None]:
     """Bring the memory up to date, and find the corrections that only a change can show."""
-    history, junk_since = before.history, before.junk_since
+    history, junk_since = before.history & ~History.WENT_WITH_FOLDER, before.junk_since
     junk, ordinary = _within(present, Role.JUNK), _within(present, Role.ORDINARY)
     date = max(copy.date for copy in present)
     moved = entered
@@ -169,8 +177,9 @@ def _follow(
         and (History.WAS_IN_JUNK in history or taught_spam)
         and History.SPAM_BY_KEYWORD not in history
     )
-    history, event = _follow_keywords(history, present)
-    # A junk keyword on a message that has just left Junk was set while it lay there.
+    from_junk = History.IN_JUNK in before.history or History.WENT_WITH_FOLDER in before.history
+    history, event = _follow_keywords(history, present, bool(junk) or from_junk)
+    # A junk keyword on a message that comes from Junk, even by way of Trash, was set there.
     just_left = History.WAS_IN_JUNK in history and before.offered is not Lesson.HAM
     if rescued and ordinary and not junk and (event is None or just_left):
         history &= ~History.SPAM_BY_KEYWORD
@@ -184,7 +193,9 @@ def _follow(
     return Memory(places, history, max(date, before.date), junk_since, before.offered), event
 
 
-def _follow_keywords(history: History, present: list[Copy]) -> tuple[History, _Match | None]:
+def _follow_keywords(
+    history: History, present: list[Copy], overruled: bool
+) -> tuple[History, _Match | None]:
     """Clients set keywords by themselves and carry stale ones along, so only changes count."""
     if any(Flag.UNNAMED_KEYWORD in copy.flags for copy in present):
         return history, None
@@ -195,8 +206,10 @@ def _follow_keywords(history: History, present: list[Copy]) -> tuple[History, _M
         history |= History.HAS_KEYWORD | History.HAD_KEYWORD
     else:
         history &= ~History.HAS_KEYWORD
-    if _within(present, Role.JUNK):
-        return history & ~History.SPAM_BY_KEYWORD, None
+    if overruled:
+        # Junk beats whatever is done to keywords there, also once the message has left it.
+        spent = History.SPAM_BY_KEYWORD | (History(0) if marked else History.HAD_KEYWORD)
+        return history & ~spent, None
 
     if marked and is_new:
         # "Mark as junk" in some clients also deletes, faster than anyone can look.

@@ -15,7 +15,17 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from mailnb.feedback.folders import Role
-from mailnb.feedback.rules import DAY, Copy, Flag, History, Lesson, Memory, judge, keep_still
+from mailnb.feedback.rules import (
+    DAY,
+    Copy,
+    Flag,
+    History,
+    Lesson,
+    Memory,
+    judge,
+    keep_still,
+    went_with_folder,
+)
 from mailnb.feedback.source import Entry, Folder, Mailbox
 from mailnb.filter import Filter
 from mailnb.mail.message import Message
@@ -59,6 +69,7 @@ class Survey:
         self._folders: dict[int, Folder] = {}
         self._before: dict[int, _FolderRecord] = {}
         self._after: dict[int, _FolderRecord] = {}
+        self._standing: set[str] = set()  # the names of folders that are the ones on record
         self._listings: dict[int, dict[int, Entry]] = {}
         self._changes: dict[bytes, list[_Change]] = defaultdict(list)
 
@@ -70,6 +81,9 @@ class Survey:
         recorded = json.loads(self._row.folders)
         self._before = {int(key): _FolderRecord(*record) for key, record in recorded.items()}
         self._folders = {digest(folder.handle): folder for folder in self.mailbox.folders()}
+        self._standing = {
+            self._folders[key].name for key in self._folders if self._is_same_folder(key)
+        }
         stale = self._list_changed_folders()
 
         known = {}
@@ -258,6 +272,8 @@ class Survey:
             before = Memory()
         copies = [self._copy(row, before.places) for row in rows]
         memory, lesson, origin, due = judge(before, copies, self._now, taught_spam=taught_spam)
+        if self._before and not rows and memory.places and not memory.places & self._standing:
+            memory = went_with_folder(memory)
         row = MessageRow(
             self._id,
             identity,
@@ -284,11 +300,9 @@ class Survey:
         """
         if self._is_same_folder(key) or not places:
             return False
-        standing = {
-            folder.name
-            for other, folder in self._folders.items()
-            if key in self._before or not self._before or self._is_same_folder(other)
-        }
+        standing = self._standing
+        if key in self._before or not self._before:
+            standing = {folder.name for folder in self._folders.values()}
         return self._folders[key].name not in places and not places <= standing
 
     def _locate(self, rows: list[CopyRow]) -> str:

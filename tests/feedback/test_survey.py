@@ -1,11 +1,13 @@
 """The record of what was seen: day one, forgetting, interruptions, rivals and bounds."""
 
+import dataclasses
 import shutil
 import time
 
 import pytest
 import sqlalchemy as sql
 
+from mailnb.config.model import StoreSettings
 from mailnb.feedback import once
 from mailnb.feedback.engine import Engine
 from mailnb.feedback.survey import Survey
@@ -114,6 +116,36 @@ def test_a_forgotten_lesson_stays_forgotten_until_the_message_moves(any_model, b
     box.move(files[2], ".Junk")
     catch_up(model, box.settings)
     assert [lesson(model, raw) for raw in messages] == [HAM, None, SPAM]
+
+
+def test_a_lesson_that_aged_out_is_not_taught_again(box, tmp_path):
+    settings = dataclasses.replace(box.settings, store=StoreSettings(budget_mb=0.1))
+    files = [
+        box.put(*place, age=9)
+        for _ in range(100)
+        for place in ((".Junk", mail(), ""), ("", mail("ham"), "S"))
+    ]
+    with Filter.open(tmp_path / "model.db", settings) as model:
+        assert catch_up(model, settings).taught.total() == 200
+        assert sum(model.status().lessons.values()) < 200
+        for file in files:
+            box.flag(file, "FS")
+        assert not catch_up(model, settings).taught
+
+
+def test_a_rename_seen_in_two_halves_is_no_move(model, box):
+    file = box.put(".Junk", raw := mail())
+    catch_up(model, box.settings)
+    (box.root / ".Junk").rename(box.root / ".Keep")
+    box.folder(".Junk")
+    file = box.root / ".Keep/new" / file.name
+    for content in (b"", raw):  # at the first look, the file cannot be read
+        file.write_bytes(content)
+        catch_up(model, box.settings)
+    assert lesson(model, raw) == SPAM
+    box.move(file, "")
+    catch_up(model, box.settings)
+    assert lesson(model, raw) == HAM
 
 
 def test_a_lesson_from_elsewhere_stays_forgotten_too(model, box):
