@@ -3,6 +3,7 @@
 import argparse
 
 from mailnb.cli.options import Commands, overrides
+from mailnb.cli.watch import check_sources
 from mailnb.config import Settings
 from mailnb.config.load import load_settings
 from mailnb.config.serve import ServeSettings
@@ -52,5 +53,12 @@ def serve(args: argparse.Namespace, settings: Settings) -> int:
     flags = overrides(args)
     # Mailboxes named only in the file are for `watch`, which can be given the right to read them.
     learns = "learning.maildirs" in flags
-    Supervisor(lambda: load_settings(args.config, flags), learns=learns).run(settings)
+
+    def checked(settings: Settings) -> Settings:
+        if learns:
+            check_sources(settings)
+        return settings
+
+    supervisor = Supervisor(lambda: checked(load_settings(args.config, flags)), learns=learns)
+    supervisor.run(checked(settings))
     return 0

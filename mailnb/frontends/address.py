@@ -6,6 +6,7 @@ A malformed address, or one that cannot be bound, is a `ConfigError` naming the 
 import errno
 import ipaddress
 import os
+import re
 import socket
 import stat
 from dataclasses import dataclass
@@ -38,13 +39,13 @@ class Address:
         if lmtp:
             rest = rest[len("lmtp:") :].removeprefix("//")
         if rest.lower().startswith("unix:"):
-            if path := rest[len("unix:") :]:
+            if (path := rest[len("unix:") :]) and "\0" not in path:
                 return cls(path=path, lmtp=lmtp)
         else:
             host, _, port = rest.rpartition(":")
             bracketed = host.startswith("[") and host.endswith("]")
             host = host[1:-1] if bracketed else host
-            host_is_sound = host and (bracketed or ":" not in host) and "/" not in host
+            host_is_sound = re.fullmatch(r"[\w.:%-]+" if bracketed else r"[\w.-]+", host)
             if host_is_sound and port.isdecimal() and len(port) <= 5 and int(port) <= 65535:
                 return cls(host=host, port=int(port), lmtp=lmtp)
         raise ConfigError(f"{text!r} is not an address. Write {_FORMS}.")

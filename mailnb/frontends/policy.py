@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from email.utils import getaddresses
 
 from mailnb.config.serve import PolicySettings
+from mailnb.mail.lines import header_end, to_crlf
 from mailnb.mail.message import Message
 
 _LONGEST_HEADER = 4096
@@ -20,7 +21,8 @@ _DOMAIN_PROPERTY = {"dmarc": "header.from", "dkim": "header.d", "spf": "smtp.mai
 
 
 def is_never_junk(message: Message, policy: PolicySettings) -> bool:
-    senders = message.headers.get("from", [])
+    head = b"\n" + to_crlf(message.raw[: header_end(message.raw)])
+    senders = _undecoded(head, b"from")
     if len(senders) != 1 or len(senders[0]) > _LONGEST_HEADER:
         return False
     try:
@@ -32,7 +34,15 @@ def is_never_junk(message: Message, policy: PolicySettings) -> bool:
     if not local or listed.isdisjoint((domain, f"{local}@{domain}")):
         return False
     # Only the topmost is certain to be our server's: a sender can add any below (RFC 8601 5).
-    return domain in _vouched_domains(message.get("authentication-results"), policy.authserv_id)
+    topmost = next(iter(_undecoded(head, b"authentication-results")), "")
+    return domain in _vouched_domains(topmost, policy.authserv_id)
+
+
+def _undecoded(head: bytes, name: bytes) -> list[str]:
+    """A header's values as sent. Decoded, an RFC 2047 word could pose as an address or a result."""
+    pattern = rb"\n%b[ \t]*:(.*+(?:\n[ \t].*+)*+)" % name
+    values = re.findall(pattern, head, re.IGNORECASE)
+    return [value.translate(None, b"\r\n").decode(errors="replace") for value in values]
 
 
 def _vouched_domains(header: str, authserv_id: str) -> Iterator[str]:

@@ -19,6 +19,7 @@ from typing import NoReturn
 from mailnb.errors import MailnbError
 from mailnb.frontends.counters import Counters
 from mailnb.service.log import start_logging
+from mailnb.service.marker import Marker
 
 _logger = logging.getLogger(__name__)
 
@@ -44,9 +45,9 @@ class Link:
     """The child's end. The counters and the marker are memory that the supervisor can read."""
 
     def __init__(self, channel: socket.socket) -> None:
-        shared = memoryview(mmap.mmap(-1, Counters.SIZE + 8))
+        shared = memoryview(mmap.mmap(-1, Counters.SIZE + Marker.SIZE))
         self.counters = Counters(shared[: Counters.SIZE])
-        self.marker = shared[Counters.SIZE :]
+        self.marker = Marker(shared[Counters.SIZE :])
         self.report = Report()
         self.log = start_logging()
         self._channel = channel
@@ -79,24 +80,37 @@ class Child:
             finally:
                 signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
         self.report, self.counters, self._marker = link.report, link.counters, link.marker
-        self.silent_seconds = 0.0
         self.exit_code: int | None = None
+        self._silent_seconds = self._side_seconds = 0.0
+        self._side_call = 0
 
-    def poll(self) -> None:
+    @property
+    def stuck_seconds(self) -> float:
+        """How long it has been silent, or has had a thread in one call of a plugin."""
+        return max(self._silent_seconds, self._side_seconds)
+
+    def poll(self, elapsed: float) -> None:
         """Take in the latest report, and the exit code (minus the signal) once there is one."""
+        self._silent_seconds += elapsed
+        before, self._side_call = self._side_call, self._marker.side_call
+        self._side_seconds = self._side_seconds + elapsed if before == self._side_call != 0 else 0.0
         pid, status = os.waitpid(self.pid, os.WNOHANG)
         with contextlib.suppress(BlockingIOError):
             while True:
                 self.report = Report(**json.loads(self.channel.recv(_LONGEST_REPORT)))
-                self.silent_seconds = 0.0
+                self._silent_seconds = 0.0
         if pid:
             self.exit_code = os.waitstatus_to_exitcode(status)
 
     @property
     def running_plugin(self) -> str | None:
         """The plugin that the child is in, or was in when it died."""
-        place, names = self._marker[0], self.report.plugins
+        place, names = self._marker.running, self.report.plugins
         return names[place - 1] if 0 < place <= len(names) else None
+
+    def kill(self) -> None:
+        self._silent_seconds = self._side_seconds = 0.0
+        self.send(signal.SIGKILL)
 
     def send(self, number: signal.Signals) -> None:
         if self.exit_code is None:

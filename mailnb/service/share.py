@@ -10,20 +10,22 @@ import shutil
 import tempfile
 from pathlib import Path
 
-_PREFIX = "mailnb-share-"
+_PREFIX, _UNLOCKED_PREFIX = "mailnb-share-", "mailnb-new-"
 
 
 class ShareFolder:
     def __init__(self) -> None:
         _remove_abandoned()
         # Named as a share only once it is locked, or another supervisor could take it for litter.
-        fresh = Path(tempfile.mkdtemp(prefix="mailnb-new-"))
+        fresh = Path(tempfile.mkdtemp(prefix=_UNLOCKED_PREFIX))
         self._lock = os.open(fresh, os.O_RDONLY)
         fcntl.flock(self._lock, fcntl.LOCK_EX)
-        self.path = fresh.rename(fresh.with_name(_PREFIX + fresh.name.removeprefix("mailnb-new-")))
+        self._root = fresh.rename(fresh.with_name(fresh.name.replace(_UNLOCKED_PREFIX, _PREFIX)))
+        self.path = self._root / "model"  # the workers lock this one, so it cannot be the root
+        self.path.mkdir(0o700)
 
     def remove(self) -> None:
-        shutil.rmtree(self.path, ignore_errors=True)
+        shutil.rmtree(self._root, ignore_errors=True)
         os.close(self._lock)
 
 

@@ -197,14 +197,12 @@ class Supervisor:
         """Hear from a post's holder, and deal with its hanging or its end."""
         if not (child := post.child):
             return
-        child.silent_seconds += elapsed
-        child.poll()
+        child.poll(elapsed)
         self._learner_has_run |= post is crew.learner and child.report.ready
         if child.exit_code is None:
-            if child.silent_seconds > post.patience:
-                child.silent_seconds = 0.0
+            if child.stuck_seconds > post.patience:
                 plugin = child.running_plugin
-                child.send(signal.SIGKILL)
+                child.kill()
                 _logger.error("The %s %d hung, and was killed", post.role, child.pid)
                 self._ban(crew, plugin, f"hung for {post.patience:g} s")
             return
@@ -255,7 +253,7 @@ class Supervisor:
 
     def _health_page(self) -> tuple[HTTPStatus, str]:
         ready = self._serving.ready if self._serving else []
-        if not any(child.silent_seconds < _STALLED_SECONDS for child in ready):
+        if not any(child.stuck_seconds < _STALLED_SECONDS for child in ready):
             return HTTPStatus.SERVICE_UNAVAILABLE, "No worker is taking mail.\n"
         if any(child.report.database_fault for child in ready):
             return HTTPStatus.SERVICE_UNAVAILABLE, "Mail passes unscored: see the log.\n"

@@ -1,0 +1,170 @@
+"""Whatever the database or a plugin does, mail is delivered or its sender is left to retry."""
+
+import contextlib
+import json
+import shutil
+import smtplib
+import socket
+import sqlite3
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from mailnb import Filter
+from mailnb.setup.samples import quiet_spam, sample
+from tests.interop.servers import run_mailnb, wait_until
+
+FAULTY = """
+import ctypes, re, time
+from mailnb.plugin import hookimpl
+
+@hookimpl
+def mailnb_tokens(message):
+    match message.get("x-fault"):
+        case "raise": raise RuntimeError("broken on purpose")
+        case "exit": raise SystemExit
+        case "nonsense": return 7
+        case "sleep": time.sleep(3600)
+        case "spin": re.match("(a+)+$", "a" * 100 + "b")  # never lets go of the interpreter
+        case "crash": ctypes.string_at(0)
+"""
+
+
+@pytest.fixture
+def faulty(service):
+    """The service, started with a plugin that does what a message's X-Fault header says."""
+    site = service.folder / "site"
+    (info := site / "faulty-1.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: faulty\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[mailnb]\nfaulty = faulty\n")
+    (site / "faulty.py").write_text(FAULTY)
+    service.configure(f'watchdog_seconds = 2\nspamd = "unix:{service.folder}/spamd"')
+    service.start(PYTHONPATH=str(site))
+    return service
+
+
+def causing(fault):
+    return b"X-Fault: %b\r\n%b" % (fault.encode(), sample("spam", 1000))
+
+
+def problems(service):
+    with Filter.open(service.database, follow=False) as model:
+        return json.dumps(model.status().problems)
+
+
+def tell(service, raw):
+    with socket.socket(socket.AF_UNIX) as client:
+        client.settimeout(60)
+        client.connect(f"{service.folder}/spamd")
+        head = b"TELL SPAMC/1.5\r\nMessage-class: spam\r\nSet: local\r\nContent-length: %d\r\n\r\n"
+        client.sendall(head % len(raw) + raw)
+        return client.recv(4096)
+
+
+def test_a_plugin_that_raises_or_returns_nonsense_costs_only_its_own_evidence(faulty):
+    worker = faulty.children()
+    for fault in ("exit", "nonsense", "raise"):
+        assert faulty.send(causing(fault))["X-Spam"] == "Yes"
+    assert faulty.children() == worker
+    faulty.wait_for_log("plugin faulty failed")
+    wait_until(lambda: "faulty" in run_mailnb("status", "--db", faulty.database).stdout)
+
+
+@pytest.mark.parametrize(
+    ("fault", "deed"), [("sleep", "hung"), ("spin", "hung"), ("crash", "crashed")]
+)
+def test_a_plugin_that_stops_a_worker_is_switched_off_until_a_reload(faulty, fault, deed):
+    with pytest.raises(smtplib.SMTPServerDisconnected):
+        faulty.send(causing(fault))
+    assert not faulty.next_hop.messages
+    assert faulty.send(causing(fault))["X-Spam"] == "Yes"
+    assert f"Plugin faulty {deed}" in faulty.child.log()
+    assert faulty.metric("restarts_total") == 1
+    wait_until(lambda: f"plugin faulty {deed}" in problems(faulty))
+    faulty.reload()
+    wait_until(lambda: "faulty" not in problems(faulty))
+
+
+def test_a_plugin_that_hangs_in_a_lesson_is_caught_although_mail_flows(faulty):
+    with ThreadPoolExecutor(1) as pool:
+        telling = pool.submit(tell, faulty, causing("sleep"))
+        while not telling.done():
+            with contextlib.suppress(smtplib.SMTPServerDisconnected):
+                faulty.send()
+            time.sleep(0.05)
+    assert b"EX_OK" in tell(faulty, causing("sleep"))
+    assert "Plugin faulty hung" in faulty.child.log()
+
+
+def test_a_locked_database_holds_up_neither_mail_nor_a_start_nor_a_stop(service):
+    service.start()
+    with contextlib.closing(sqlite3.connect(service.database, isolation_level=None)) as other:
+        other.execute("BEGIN EXCLUSIVE")
+        assert service.send()["X-Spam"] == "Yes"
+        service.reload()
+        assert service.send()["X-Spam"] == "Yes"
+        assert service.child.stop() == 0
+
+
+@pytest.mark.parametrize("fault", ["corrupt", "unreachable"])
+def test_mail_flows_without_a_database_and_is_scored_once_it_opens(service, fault):
+    sound = service.database.rename(service.folder / "sound.db")
+    if fault == "corrupt":
+        service.database.write_bytes(b"not a database" * 1000)
+    else:
+        service.database.mkdir()
+    service.start()
+    assert service.send()["X-Spam"] == "Unsure"
+    assert service.get("/health")[0] == 503
+    assert service.metric("unscored_total") == 1
+    service.wait_for_log("note=no-database")
+
+    if fault == "unreachable":
+        service.database.rmdir()
+    sound.replace(service.database)
+    wait_until(lambda: service.send()["X-Spam"] == "Yes")
+    wait_until(lambda: service.get("/health")[0] == 200)
+
+
+@pytest.mark.parametrize("fault", ["corrupt", "missing"])
+def test_a_database_lost_while_running_costs_no_verdict(service, trained_database, fault):
+    service.start()
+    for file in service.folder.glob("model.db*"):
+        if fault == "missing":
+            file.unlink()
+        elif file.name in ("model.db", "model.db-wal"):
+            with file.open("r+b") as damaged:
+                damaged.write(b"\xff" * file.stat().st_size)
+    for _ in range(10):
+        assert service.send()["X-Spam"] == "Yes"
+        time.sleep(0.1)  # spread over several of the worker's looks at the database
+    assert service.metric("restarts_total") == 0
+
+    for file in service.folder.glob("model.db*"):
+        file.unlink()
+    shutil.copy(trained_database, service.folder / "restored").rename(service.database)
+    assert service.send(quiet_spam(1))["X-Spam"] != "Yes"
+    with Filter.open(service.database) as model:
+        model.learn(quiet_spam(0), "spam")
+    wait_until(lambda: service.send(quiet_spam(1))["X-Spam"] == "Yes")
+
+
+def test_a_reload_does_not_trade_a_model_for_none(service):
+    service.start()
+    service.database = service.folder
+    service.configure()
+    service.reload("Not reloaded")
+    assert service.send()["X-Spam"] == "Yes"
+
+
+def test_with_no_room_to_write_mail_is_scored_and_lessons_are_refused_until_there_is(faulty):
+    (worker,) = map(psutil.Process, faulty.children())
+    unlimited = psutil.RLIM_INFINITY
+    worker.rlimit(psutil.RLIMIT_FSIZE, (0, unlimited))  # every write fails, the log's too
+    assert b"DidSet" not in tell(faulty, quiet_spam(0))
+    assert faulty.send()["X-Spam"] == "Yes"
+    worker.rlimit(psutil.RLIMIT_FSIZE, (unlimited, unlimited))
+    assert b"DidSet" in tell(faulty, quiet_spam(0))
+    assert faulty.children() == {worker.pid}
