@@ -85,6 +85,7 @@ class Filter:
         self._activity = Activity()
         self._closed = threading.Event()
         self._follower = threading.Thread(target=self._follow, name="mailnb-follow", daemon=True)
+        self._budget = settings.store.budget_mb * 1e6
         self._left_lumpy = False
 
     @classmethod
@@ -173,8 +174,7 @@ class Filter:
     def learn_many(self, teachings: Iterable[Teaching]) -> list[Outcome]:
         """In order, and committed in batches: after a failure, the earlier batches stay."""
         outcomes: list[Outcome] = []
-        budget = self.settings.store.budget_mb * 1e6
-        change = None
+        lumpy = False
         for offers in self._batches(teachings):
             with self._replica.changing() as change:
                 results = learning.record(change, offers, self._listing)
@@ -184,13 +184,13 @@ class Filter:
                     if outcome in (Outcome.LEARNED, Outcome.REPLACED):
                         about = offer.digest.identity, offer.user or None, LABELS[offer.spam]
                         self.plugins.observe(Event("lesson", *about, before))
-            if change.size > budget:
-                self._tidy(_MIX_WHILE_OPEN)
-        if change:
+            lumpy = rewriting.needs_mixing(change, _MIX_WHILE_OPEN)
             self._left_lumpy = rewriting.needs_mixing(change, _MIX_ON_CLOSE)
-            if rewriting.needs_mixing(change, _MIX_WHILE_OPEN):
+            if change.size > self._budget:
                 self._tidy(_MIX_WHILE_OPEN)
-            self._replica.save_snapshot(2 * SNAPSHOT_AFTER)
+        if lumpy:
+            self._tidy(_MIX_WHILE_OPEN)
+        self._replica.save_snapshot(2 * SNAPSHOT_AFTER)
         return outcomes
 
     def forget(self, mail: Mail, user: str | None = None) -> bool:
@@ -299,10 +299,9 @@ class Filter:
         )
 
     def _tidy(self, new_share: float) -> None:
-        budget = self.settings.store.budget_mb * 1e6
         with self._replica.changing() as change:
-            if change.size > budget:
-                rewriting.age_out(change, budget)
+            if change.size > self._budget:
+                rewriting.age_out(change, self._budget)
             elif rewriting.needs_mixing(change, new_share):
                 rewriting.replay(change)
 

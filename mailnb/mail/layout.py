@@ -22,7 +22,7 @@ _NOT_A_PLAIN_FIELD = re.compile(rb"\n(?![!-9;-~]++:|[ \t])")
 _SPACED_NAME = re.compile(rb"(\n[!-9;-~]++)[ \t]++:")
 _LEAD_IN = re.compile(rb"(?:\nFrom (?![ \t]*:).*+)?((?:\n[ \t].*+)*+)")
 _KEY_FIELD = re.compile(
-    rb"\n(?=[cs])(subject|content-(?:type|transfer-encoding|disposition))[ \t]*+:(.*+(?:\n[ \t].*+)*+)",
+    rb"\n(?=[cs])(subject|content-(?:type|transfer-encoding|disposition)):(.*+(?:\n[ \t].*+)*+)",
     re.IGNORECASE,
 )
 _FIELD_START = re.compile(rb"\n[^ \t].{0,160}+(?:\n[ \t].{0,100}+)?")

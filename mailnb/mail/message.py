@@ -99,7 +99,7 @@ class Message:
         head = b"".join(fields or [b"subject:\n"]) + b"\n" + self._layout.stray
         body = memoryview(self.raw)[self._body_start : self._body_start + READ_BYTES]
         if not self._layout.stray:
-            body = body[2 if body[:1] == b"\r" else 1 :]
+            body = body[2 if self.raw.startswith(b"\r", self._body_start) else 1 :]
         structure = read_structure(head, body)
         structure.subject = collapse(structure.subject, TEXT_CHARACTERS // 10)
         texts = []

@@ -55,6 +55,9 @@ def explain(model: Model, plugins: Plugins, message: Message, user: str = "") ->
     terms = _token_scores(model, evidence, keys, user)
     for key, slot, term in zip(keys, evidence.slots.tolist(), terms, strict=True):
         weights[key, words[key][slot]] += term
+    if (place := evidence.sender_place()) is not None and not model.textbook:
+        sender = words[keys[place]][evidence.slots[place]]
+        weights[keys[place], sender] += scoring.sender_lean(model, evidence, user)
     for key, term in scoring.value_scores(model, evidence).items():
         value = values[key]
         weights[key, printable(value) if isinstance(value, str) else f"{value:g}"] += term

@@ -12,7 +12,7 @@ def is_lump(run: int, of_class: int) -> bool:
 
 
 def mixed_order(labels: Sequence[bool]) -> list[int]:
-    """The order to learn in: as given, unless a class came in a lump. Then both are spread evenly."""
+    """As given, unless a class came in a lump. Then both are spread evenly."""
     totals = [len(labels) - sum(labels), sum(labels)]
     if not any(is_lump(len(list(run)), totals[label]) for label, run in groupby(labels)):
         return list(range(len(labels)))

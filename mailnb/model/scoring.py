@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from mailnb.bayes.corrected import Floats32, shrunken_ratio, sigmoid
 from mailnb.mail.stamp import Verdicts
-from mailnb.model.state import Model
+from mailnb.model.state import Model, sender_slot
 from mailnb.model.table import HAM, SPAM, WEIGHT
 from mailnb.plugin.evidence import Evidence, Slots
 
@@ -42,7 +42,10 @@ def look_up(model: Model, slots: Slots) -> Tokens:
     counts = rows.T[:WEIGHT].copy()
     totals = model.totals.ham, model.totals.spam
     ratios, rates = shrunken_ratio(counts[HAM], counts[SPAM], totals, model.settings.alpha)
-    return Tokens(rows, ratios, rates, ratios * ratios * _EMPHASIS_SLOPE + _EMPHASIS_FLOOR)
+    emphasis = ratios * ratios
+    emphasis *= _EMPHASIS_SLOPE
+    emphasis += _EMPHASIS_FLOOR
+    return Tokens(rows, ratios, rates, emphasis)
 
 
 def field_sums(values: NDArray[np.floating], sizes: Sequence[int]) -> list[float]:
@@ -58,10 +61,15 @@ def gain(model: Model, key: str) -> float:
 
 def token_terms(model: Model, slots: Slots, tokens: Tokens, user: str) -> tuple[Floats32, Floats32]:
     """Each token's count ratio, and its corrections: everyone's and the user's own."""
-    weights = tokens.rows[:, WEIGHT]
+    corrections = tokens.rows[:, WEIGHT] * tokens.emphasis
     if layer := model.layers.get(user):
-        weights = weights + layer.take(slots)
-    return tokens.ratios, weights * tokens.emphasis
+        corrections += layer.take(slots)  # with no emphasis, which others' lessons would shift
+    return tokens.ratios, corrections
+
+
+def sender_lean(model: Model, evidence: Evidence, user: str) -> float:
+    layer = model.layers.get(user)
+    return float(layer.take(sender_slot(evidence)).sum()) if layer else 0.0
 
 
 def field_score(model: Model, key: str, scale: float, ratios: float, corrections: float) -> float:
@@ -84,7 +92,7 @@ def corrected_scores(
     sums = zip(field_sums(ratios, sizes), field_sums(corrections, sizes), strict=True)
     scores = []
     for evidence in batch:
-        score = 0.0
+        score = sender_lean(model, evidence, user) if user else 0.0
         for key, scale, (ratio, correction) in zip(
             evidence.fields, evidence.scales, sums, strict=False
         ):

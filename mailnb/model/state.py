@@ -13,7 +13,8 @@ from mailnb.config.model import ModelSettings
 from mailnb.model.attributes import Attributes
 from mailnb.model.table import WEIGHT, Layer, Table
 from mailnb.model.textbook import Textbook
-from mailnb.plugin.evidence import Evidence
+from mailnb.plugin.evidence import Evidence, Slots
+from mailnb.plugin.hashing import SLOTS
 
 READY_LESSONS = 5  # of each class
 
@@ -26,6 +27,7 @@ class Effect(msgspec.Struct, array_like=True, gc=False):
     personal: bytes = b""  # the same for the teacher's own layer
     gains: dict[str, float] = {}
     doubt: float = 0.0  # the teacher's, afterwards: see `trust`
+    sender: float = 0.0  # log-odds added to the teacher's verdicts on this sender
 
 
 class Lesson(msgspec.Struct, gc=False):
@@ -48,6 +50,12 @@ class Totals(msgspec.Struct):
 
 def steps_of(packed: bytes) -> Floats32:
     return np.frombuffer(packed, "<f2").astype(np.float32)
+
+
+def sender_slot(evidence: Evidence) -> Slots:
+    """Where a layer keeps its lean on this sender, if any: past the table, clear of every token."""
+    place = evidence.sender_place()
+    return evidence.slots[:0] if place is None else evidence.slots[place : place + 1] + SLOTS
 
 
 class Model:
@@ -115,8 +123,13 @@ class Model:
         totals.counted_by[user] = totals.counted_by.get(user, 0) + sign * effect.counted
         if sign > 0:
             totals.doubts[user] = effect.doubt
-        if effect.personal:
+        if effect.personal or effect.sender:
             layer = self.layers.setdefault(user, Layer())
-            layer.add(lesson.evidence.slots, sign * steps_of(effect.personal))
+            if effect.personal:
+                layer.add(lesson.evidence.slots, sign * steps_of(effect.personal))
+            if effect.sender:
+                layer.add(
+                    sender_slot(lesson.evidence), np.array([sign * effect.sender], np.float32)
+                )
             if not len(layer):
                 del self.layers[user]

@@ -1,7 +1,7 @@
 """The numbers kept for each token: one dense table for everyone, and a sparse layer for each user.
 
-Counts are whole and weights are multiples of QUANTUM. Sums of those are exact in float32, so undoing
-a lesson restores every bit, and processes that apply the same lessons in any order agree.
+Counts are whole and weights are multiples of QUANTUM. Sums of those are exact in float32, so
+undoing a lesson restores every bit, and processes that apply the same lessons agree.
 """
 
 import numpy as np
@@ -21,7 +21,8 @@ _ROW = np.dtype((np.void, 12))
 
 def quantised(steps: NDArray[np.floating]) -> NDArray[np.float16]:
     """Rounding to float16 only makes the grid coarser, so the result is still on it."""
-    return (np.rint(steps.clip(-_LARGEST_STEP, _LARGEST_STEP) / QUANTUM) * QUANTUM).astype("<f2")
+    multiples = np.rint(steps.clip(-_LARGEST_STEP, _LARGEST_STEP) / QUANTUM)
+    return np.asarray(multiples * QUANTUM, "<f2")
 
 
 class Table:

@@ -1,13 +1,13 @@
 """Work out what a lesson changes, and change it.
 
-A lesson adds to the counts and takes one step of logistic regression. If a correction is still
-misfiled after that, the rest of the way goes onto the tokens that set the message apart, so that
-its near-twins follow and unrelated mail does not.
+A lesson adds to the counts and takes one step of logistic regression. Everyone gets the teacher's
+share of that step, and the teacher's own layer gets the rest.
 """
 
 import numpy as np
 
-from mailnb.bayes.corrected import Floats32, implicit_move
+from mailnb.bayes.corrected import implicit_move
+from mailnb.model.focusing import distinctive_steps, focus
 from mailnb.model.scoring import (
     FIRST_GAIN,
     VALUE_SCALE,
@@ -17,7 +17,7 @@ from mailnb.model.scoring import (
     gain,
     look_up,
 )
-from mailnb.model.state import Effect, Lesson, Model, steps_of
+from mailnb.model.state import Effect, Lesson, Model
 from mailnb.model.table import QUANTUM, quantised
 from mailnb.model.trust import share_of
 from mailnb.plugin.evidence import Evidence
@@ -29,12 +29,10 @@ _LARGEST_MOVE = 8.0  # but by no more than this along all its tokens alike
 _SETTLED = 8.0  # a score this far onto its side needs no step
 _SMALLEST_PERSONAL_MOVE = 0.5
 _OPPOSED = 2.0  # a confirmation is dropped if the score is this far onto the other side
-_ROOM, _ROOM_FOR_DISTANCE = 1.0, 0.25  # past the threshold: a twin shares only part of a move
 
 _WEIGHT_RATE, _GAIN_RATE = 7.0, 2.0
 _GAIN_DECAY = 0.005  # gains that grow unchecked make the score overconfident when mail changes
 _LARGEST_GAIN_STEP = 0.3
-_RARITY = 100.0  # a token in 1 of this many messages is half as distinctive as a new one
 
 
 def opposes(model: Model, evidence: Evidence, spam: bool, user: str) -> bool:
@@ -69,25 +67,18 @@ def teach(
     effect.shared, effect.gains = direction.shared_steps(side * move)
     rest = direction.move(side * before, confirmation) - move
     if user and rest > _SMALLEST_PERSONAL_MOVE:
-        effect.personal = direction.personal_steps(side * rest)
+        steps = distinctive_steps(evidence, tokens, side * rest, personal=True)
+        effect.personal = quantised(steps).tobytes()
     model.apply(lesson, rows=tokens.rows)
 
     settings = model.settings
     edge = settings.spam_threshold if spam else settings.ham_threshold
     distance = side * (edge - before)
-    if confirmation or distance < 0 or not model.ready:
-        return lesson, before
-    tokens = look_up(model, evidence.slots)
-    after = _score(model, evidence, tokens, user)
-    shortfall = side * (edge - after) + _ROOM + _ROOM_FOR_DISTANCE * distance
-    if shortfall > 0:
-        model.apply(lesson, -1)
-        steps = _distinctive_steps(evidence, tokens, side * shortfall)
-        if user:
-            effect.personal = _packed(steps, effect.personal)
-        else:
-            effect.shared = _packed(steps, effect.shared)
-        model.apply(lesson)
+    if not confirmation and distance >= 0 and model.ready:
+        tokens = look_up(model, evidence.slots)
+        focus(
+            model, lesson, tokens, distance, side * (edge - _score(model, evidence, tokens, user))
+        )
     return lesson, before
 
 
@@ -102,9 +93,9 @@ class _Direction:
         for key, ratio in model.attributes.ratios(evidence.values).items():
             self._slopes[key] = VALUE_SCALE * ratio
         emphasis = zip(scales, field_sums(tokens.emphasis, sizes), strict=True)
-        self._weight_reach = _WEIGHT_RATE * sum(scale * total for scale, total in emphasis)
+        weight_reach = _WEIGHT_RATE * sum(scale * total for scale, total in emphasis)
         gain_reach = _GAIN_RATE * sum(slope * slope for slope in self._slopes.values())
-        self._reach = self._weight_reach + gain_reach
+        self._reach = weight_reach + gain_reach
 
     def move(self, lead: float, confirmation: bool) -> float:
         """How far to move a score that is `lead` onto the lesson's side."""
@@ -120,26 +111,9 @@ class _Direction:
             step = min(max(step, -_LARGEST_GAIN_STEP), _LARGEST_GAIN_STEP)
             if step := round(step / QUANTUM) * QUANTUM:
                 gains[key] = step
-        return self._weight_steps(gradient), gains
-
-    def personal_steps(self, move: float) -> bytes:
-        return self._weight_steps(move / self._weight_reach)
-
-    def _weight_steps(self, gradient: float) -> bytes:
         steps = quantised(np.sqrt(self._evidence.scales) * (_WEIGHT_RATE * gradient))
-        return steps.repeat(self._evidence.sizes).tobytes() if steps.any() else b""
+        return steps.repeat(self._evidence.sizes).tobytes() if steps.any() else b"", gains
 
 
 def _score(model: Model, evidence: Evidence, tokens: Tokens, user: str) -> float:
     return corrected_scores(model, [evidence], evidence.slots, tokens, user)[0]
-
-
-def _distinctive_steps(evidence: Evidence, tokens: Tokens, move: float) -> Floats32:
-    spread = np.sqrt(evidence.scales, dtype=np.float32).repeat(evidence.sizes)
-    shape = spread / (1 + _RARITY * tokens.rates)
-    steps: Floats32 = shape * (move / float((shape * spread * tokens.emphasis).sum()))
-    return steps
-
-
-def _packed(steps: Floats32, earlier: bytes) -> bytes:
-    return quantised(steps + steps_of(earlier) if earlier else steps).tobytes()

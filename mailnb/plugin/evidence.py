@@ -35,6 +35,15 @@ class Evidence(msgspec.Struct, array_like=True, gc=False):
     def slots(self) -> Slots:
         return np.frombuffer(self.tokens, "<u4")
 
+    def sender_place(self) -> int | None:
+        """Where in `slots` the first field named "sender" begins."""
+        place = 0
+        for key, size in zip(self.fields, self.sizes, strict=True):
+            if ":sender@" in key:
+                return place
+            place += size
+        return None
+
     def only(self, wanted: Callable[[str], bool]) -> "Evidence":
         """The fields and values whose key is wanted."""
         kept = [number for number, key in enumerate(self.fields) if wanted(key)]

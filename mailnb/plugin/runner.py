@@ -215,5 +215,5 @@ class Plugins:
 
 
 def _encode(text: str) -> bytes:
-    """Bytes that were no valid UTF-8 come back as they were. Raises TypeError if given no string."""
+    """Bytes that were not UTF-8 come back as they were. Anything but text is a TypeError."""
     return str.encode(text, "utf-8", "surrogateescape")

@@ -1,4 +1,4 @@
-"""Counts for each day, and what is broken: gathered in memory, and written when the database can."""
+"""Counts for each day, and what is broken: gathered in memory, and written now and then."""
 
 import threading
 import time

@@ -39,6 +39,7 @@ class Database:
                 "The database URL is malformed. Write postgresql://USER:PASSWORD@HOST/NAME."
             ) from None
         self.path: Path | None = None
+        self._inode = 0
         if url.get_backend_name() == "sqlite":
             if url.database in (None, "", ":memory:"):
                 raise StoreError("A database in memory would lose its lessons. Name a file.")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 def create_private(path: Path, like: Path) -> int:
-    """Create `path` for its owner alone, or raise FileExistsError. Root gives it to `like`'s owner."""
+    """Raises FileExistsError if it exists. Root gives the new file to the owner of `like`."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_CLOEXEC, 0o600)
     if os.geteuid() == 0:
         owner = like.stat()

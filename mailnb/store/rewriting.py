@@ -50,7 +50,7 @@ def replay(change: Change) -> None:
 
 
 def needs_mixing(change: Change, share: float) -> bool:
-    """Whether a class is arriving in a lump, and this share of all lessons is new since a replay."""
+    """Whether a class is coming in a lump, and this share of lessons is new since a replay."""
     totals = change.model.totals
     this, other = (totals.spam, totals.ham) if change.run > 0 else (totals.ham, totals.spam)
     grown = change.unmixed > share * (this + other)

@@ -37,7 +37,7 @@ def evidence_of(found: bytes) -> Evidence:
     return _decode(_EVIDENCE, found)
 
 
-def lesson_of(row: Row[Any]) -> Lesson:
+def lesson_of(row: Row[*tuple[Any, ...]]) -> Lesson:
     """`row` is one of WHOLE_LESSONS."""
     found, spam, user, effect, _ = row
     return Lesson(evidence_of(found), spam, user, _decode(_EFFECT, effect))
@@ -48,7 +48,9 @@ def stored_size(found: bytes, effect: bytes) -> int:
     return (len(found) + len(effect) + 300) * 5 // 4
 
 
-def rows_about(connection: Connection, identities: Sequence[str]) -> Iterator[Row[Any]]:
+def rows_about(
+    connection: Connection, identities: Sequence[str]
+) -> Iterator[Row[*tuple[Any, ...]]]:
     """Every user's lessons for these messages, undone ones too, without their blobs."""
     for some in chunks(identities):
         yield from connection.execute(_BY_IDENTITY, {"identities": some}).all()

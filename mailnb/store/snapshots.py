@@ -66,7 +66,7 @@ def save(database: Database, model: Model, position: Position, witness: float | 
     try:
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         with open(create_private(draft, like=database.path or path.parent), "wb") as file:
-            for part in (*(array.data for array in arrays), index):
+            for part in [*(array.data for array in arrays), memoryview(index)]:
                 checksum.update(part)
                 file.write(part)
             file.write(_TRAILER.pack(len(index), checksum.intdigest(), _FORMAT))

@@ -1,10 +1,13 @@
-"""Words and word pairs of the raw header lines, and of the decoded subject."""
+"""Words and word pairs of the raw header lines, and of the subject; the sender."""
 
+import re
 from dataclasses import dataclass
 
 from mailnb.plugin import Message, Tokens, Words, hookimpl, setting
 
 VERSION = 1
+
+_FROM = re.compile(rb"\n[Ff](?i:rom):(.*(?:\n[ \t].*)?)")
 
 
 @dataclass(frozen=True)
@@ -17,4 +20,8 @@ def mailnb_tokens(message: Message, options: Options) -> dict[str, Tokens]:
     fields: dict[str, Tokens] = {"words": Words(message.header, 0.2)}
     if options.subject:
         fields["subject"] = Words(message.subject.lower(), 0.25)
+    if sender := _FROM.search(message.header):
+        fields["sender"] = [
+            sender[1].rpartition(b"<")[2].strip(b"> \t\n").lower().decode("latin-1")
+        ]
     return fields

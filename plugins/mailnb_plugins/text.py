@@ -6,6 +6,8 @@ from mailnb.plugin import Message, Tokens, Words, hookimpl, setting
 
 VERSION = 1
 
+_NEXT_TO_NOTHING = 30
+
 
 @dataclass(frozen=True)
 class Options:
@@ -15,4 +17,9 @@ class Options:
 @hookimpl
 def mailnb_tokens(message: Message, options: Options) -> dict[str, Tokens]:
     text = f"{message.subject} {message.text}"
-    return {"words": Words(text.lower() if options.fold_case else text, 0.4)}
+    fields: dict[str, Tokens] = {"words": Words(text.lower() if options.fold_case else text, 0.4)}
+    if (
+        len(text) <= _NEXT_TO_NOTHING
+    ):  # or a correction of an empty message has nothing to hold on to
+        fields["whole"] = [text.strip() or "(no text)"]
+    return fields
