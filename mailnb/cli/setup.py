@@ -66,6 +66,8 @@ def doctor(args: argparse.Namespace, settings: Settings) -> int:
         raise ConfigError("Nothing else can be checked until the configuration is right.") from None
     if file := find_config(args.config):
         show("ok", "configuration", str(file))
+        # Only the unit is handed systemd's credentials, whose sources lie beside the configuration.
+        os.environ.setdefault("CREDENTIALS_DIRECTORY", str(file.absolute().parent))
     else:
         show("warn", "configuration", "There is no file. `mailnb init` writes one.")
     failures = 0

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from mailnb.config import Settings
-from mailnb.errors import MailnbError
+from mailnb.errors import MailnbError, StoreError
 from mailnb.feedback.folders import Role, Roles
 from mailnb.feedback.imap import ImapAccount
 from mailnb.feedback.pattern import Pattern
@@ -95,8 +95,13 @@ def _permissions(database: Path) -> Results:
 
 
 def _model(settings: Settings) -> Results:
-    with Filter.open(settings.database, settings, follow=False, create=False) as model:
-        status = model.status()
+    try:
+        with Filter.open(settings.database, settings, follow=False, create=False) as model:
+            status = model.status()
+    except StoreError as error:
+        server = "its server runs" if "://" in settings.database else "this user may use it"
+        yield "FAIL", f"{error} Check that `database` is right and that {server}."
+        return
     lessons = f"{status.database} holds {status.lessons['ham']:,} ham"
     lessons += f" and {status.lessons['spam']:,} spam."
     if status.missing:

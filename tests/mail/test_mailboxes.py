@@ -13,7 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mailnb.errors import SourceError
+from mailnb.filter import Filter
 from mailnb.mail.mailboxes import files, find_mail, mbox, read_index, read_message_file
+from mailnb.setup.samples import samples
 from tests.interop.servers import Dovecot
 
 BOM = b"\xef\xbb\xbf"
@@ -60,6 +62,27 @@ def test_an_mbox_gives_back_the_messages_put_in(tmp_path, separator, newline, sa
     path = write(tmp_path / "Inbox", saved(mbox_of(MAILS, separator).replace(b"\n", newline)))
     assert read_all(path) == [raw.replace(b"\n", newline) for raw in MAILS]
     assert [item.source for item in find_mail(path)] == [f"{path}:{n}" for n in (1, 2, 3)]
+
+
+def test_each_clients_mbox_scores_as_the_messages_do(tmp_path):
+    mails = [raw.replace(b"\r", b"") + b"From now on\n" for _, raw in samples(10)]
+    clients = {
+        "thunderbird": (b"From - Thu Jan 07 09:15:00 2021\n", b"X-Mozilla-Status: 0001\n", b"\r\n"),
+        "mutt": (SEPARATOR, b"Status: RO\nContent-Length: 300\nLines: 7\n", b"\n"),
+        "gmail": (
+            b"From 1688@xxx Thu Jan 07 09:15:00 +0000 2021\n",
+            b"X-GM-THRID: 1688\nX-Gmail-Labels: Spam,Unread\n",
+            b"\r\n",
+        ),
+    }
+    with Filter.open(tmp_path / "model.db", follow=False) as model:
+        for (label, _), raw in zip(samples(10), mails, strict=True):
+            model.learn(raw, label)
+        for name, (separator, added, newline) in clients.items():
+            saved = mbox_of([added + raw for raw in mails], separator).replace(b"\n", newline)
+            found = read_all(write(tmp_path / name, saved))
+            assert model.classify_many(found) == model.classify_many(mails)
+            assert model.learn(found[0], "ham") == "known"
 
 
 def with_length(raw, error=0):
