@@ -40,7 +40,7 @@ def is_never_junk(message: Message, policy: PolicySettings) -> bool:
 
 def _undecoded(head: bytes, name: bytes) -> list[str]:
     """A header's values as sent. Decoded, an RFC 2047 word could pose as an address or a result."""
-    pattern = rb"\n%b[ \t]*:(.*+(?:\n[ \t].*+)*+)" % name
+    pattern = rb"\n%b[ \t]*:(.*(?:\n[ \t].*)*)" % name
     values = re.findall(pattern, head, re.IGNORECASE)
     return [value.translate(None, b"\r\n").decode(errors="replace") for value in values]
 

@@ -18,7 +18,7 @@ from typing import NoReturn
 
 from mailnb.errors import MailnbError
 from mailnb.frontends.counters import Counters
-from mailnb.service.log import start_logging
+from mailnb.service.log import Log, start_logging
 from mailnb.service.marker import Marker
 
 _logger = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ class Report:
     ready: bool = False
     failure: str = ""
     """Why the child is giving up."""
-    database_fault: str = "not opened yet"
+    database_fault: str = "The database or a plugin is slow to load."
     """Why the child has no model; empty once it has one."""
     plugins: list[str] = field(default_factory=list)
     gauges: dict[str, float] = field(default_factory=dict)
@@ -44,12 +44,14 @@ class Report:
 class Link:
     """The child's end. The counters and the marker are memory that the supervisor can read."""
 
+    log: Log
+    """Set in the child, since it needs a thread."""
+
     def __init__(self, channel: socket.socket) -> None:
         shared = memoryview(mmap.mmap(-1, Counters.SIZE + Marker.SIZE))
         self.counters = Counters(shared[: Counters.SIZE])
         self.marker = Marker(shared[Counters.SIZE :])
         self.report = Report()
-        self.log = start_logging()
         self._channel = channel
 
     def beat(self) -> None:
@@ -81,6 +83,7 @@ class Child:
                 signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
         self.report, self.counters, self._marker = link.report, link.counters, link.marker
         self.exit_code: int | None = None
+        self.has_hung = False
         self._silent_seconds = self._side_seconds = 0.0
         self._side_call = 0
 
@@ -108,8 +111,8 @@ class Child:
         place, names = self._marker.running, self.report.plugins
         return names[place - 1] if 0 < place <= len(names) else None
 
-    def kill(self) -> None:
-        self._silent_seconds = self._side_seconds = 0.0
+    def kill_as_hung(self) -> None:
+        self.has_hung = True
         self.send(signal.SIGKILL)
 
     def send(self, number: signal.Signals) -> None:

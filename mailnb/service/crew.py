@@ -57,7 +57,7 @@ class Crew:
                 self._share = ShareFolder()
             except OSError as error:
                 _logger.warning("Each worker will hold its own copy of the model: %s", error)
-        self.plan = Plan(settings, self._share and self._share.path, banned)
+        self.plan = Plan(settings, self._share.path if self._share else None, banned)
 
     @property
     def posts(self) -> list[Post]:

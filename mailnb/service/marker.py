@@ -30,7 +30,7 @@ class Marker:
 
     @property
     def running(self) -> int:
-        """A side thread comes first: if it is stuck, the main one may be in any plugin by chance."""
+        """A side thread comes first: while it is stuck, the main one may be in any plugin."""
         return self._cells[_SIDE] or self._cells[_MAIN]
 
     @property

@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from http import HTTPStatus
 
-from mailnb.errors import StoreError
 from mailnb.filter import Filter
 from mailnb.frontends.counters import describe
 
@@ -34,7 +33,7 @@ def model_gauges(model: Filter) -> dict[str, float]:
     """Asks the database, so call it off the event loop."""
     try:
         status = model.status()
-    except StoreError:
+    except Exception:  # however a damaged database fails, the worker has mail to see to
         return {"database_up": 0}
     return {
         "database_up": 1,

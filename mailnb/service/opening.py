@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mailnb.config import Settings
-from mailnb.errors import StoreError
+from mailnb.errors import ConfigError
 from mailnb.filter import Filter
 from mailnb.service.child import Link
 
@@ -27,7 +27,7 @@ class Plan:
 
 
 def open_model(plan: Plan, link: Link) -> Filter | None:
-    """Try once. A fault of the database goes to the log and the report; any other is raised."""
+    """Try once. A bad setting raises ConfigError; other faults go to the log and the report."""
     plugins = plan.settings.plugins
     plugins = replace(
         plugins,
@@ -37,9 +37,11 @@ def open_model(plan: Plan, link: Link) -> Filter | None:
     settings = replace(plan.settings, plugins=plugins)
     try:
         model = Filter.open(settings.database, settings, share=plan.share)
-    except (StoreError, OSError) as error:
-        if (fault := str(error)[:1000]) != link.report.database_fault:
-            _logger.error("The database cannot be opened, and will be tried again: %s", fault)
+    except ConfigError:
+        raise
+    except Exception as error:  # damaged data can fail in any way, and mail must still flow
+        if (fault := str(error)[:1000] or type(error).__name__) != link.report.database_fault:
+            _logger.error("Cannot open the model: %s", fault)
         link.report.database_fault = fault
         return None
     model.plugins.marker = link.marker

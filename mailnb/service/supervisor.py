@@ -199,36 +199,33 @@ class Supervisor:
             return
         child.poll(elapsed)
         self._learner_has_run |= post is crew.learner and child.report.ready
-        if child.exit_code is None:
-            if child.stuck_seconds > post.patience:
-                plugin = child.running_plugin
-                child.kill()
-                _logger.error("The %s %d hung, and was killed", post.role, child.pid)
-                self._ban(crew, plugin, f"hung for {post.patience:g} s")
-            return
+        if child.exit_code is not None:
+            self._bury(crew, post, child, child.exit_code)
+        elif child.stuck_seconds > post.patience and not child.has_hung:
+            child.kill_as_hung()
 
+    def _bury(self, crew: Crew, post: Post, child: Child, code: int) -> None:
         self._selector.unregister(child.channel)
         child.channel.close()
         self._past_counters.absorb(child.counters)
         post.vacate()
-        code, failure = child.exit_code, child.report.failure
+        failure = child.report.failure
         cause = failure or (signal.strsignal(-code) if code < 0 else f"exit status {code}")
+        deed = f"hung for {post.patience:g} s" if child.has_hung else f"ended ({cause})"
         if crew is self._starting:
-            self._give_up_starting(failure or f"A worker ended as it started: {cause}.")
+            self._give_up_starting(failure or f"A new worker {deed}.")
         elif crew is self._serving:
             if post is crew.learner and failure and not self._learner_has_run:
                 raise MailnbError(failure)
-            _logger.error("The %s %d ended (%s); starting another", post.role, child.pid, cause)
+            _logger.error("The %s %d %s; starting another", post.role, child.pid, deed)
             self._restarts += 1
-            if code not in (-signal.SIGKILL, -signal.SIGTERM):  # those come from outside
-                self._ban(crew, child.running_plugin, f"crashed its process ({cause})")
+            was_killed = code in (-signal.SIGKILL, -signal.SIGTERM)
+            if (plugin := child.running_plugin) and (child.has_hung or not was_killed):
+                self._ban(crew, plugin, deed if child.has_hung else f"crashed ({cause})")
 
-    def _ban(self, crew: Crew, plugin: str | None, deed: str) -> None:
+    def _ban(self, crew: Crew, plugin: str, deed: str) -> None:
         """Replace the whole crew, since the same message would stop each of them in turn."""
-        if plugin is None or crew is not self._serving:
-            return
         _logger.error("Plugin %s %s. It is off until the next reload or restart", plugin, deed)
-        self._restarts += 1
         self._dismiss(crew)
         banned = {**crew.plan.banned, plugin: deed}
         self._serving = Crew(crew.plan.settings, crew.endpoints, banned, self._learns)

@@ -31,6 +31,8 @@ _logger = logging.getLogger(__name__)
 
 # Clients wait in the backlog for the model, but not for so long that they give up.
 _OPENING_SECONDS = 10.0
+# Nobody waits while an older worker is still serving.
+_RELOADING_SECONDS = 80.0
 _CLOSING_SECONDS = 3.0
 _GAUGE_SECONDS = 15.0
 # How long a background thread may keep the loop waiting for the interpreter. The default is 5 ms.
@@ -53,9 +55,13 @@ class _Worker:
     async def run(self, needs_model: bool) -> None:
         self._beat()
         opening = _in_thread(self._open)
-        await asyncio.wait([opening], timeout=None if needs_model else _OPENING_SECONDS)
-        if opening.done() and not opening.result() and needs_model:
-            raise StoreError(self._link.report.database_fault)
+        await asyncio.wait(
+            [opening], timeout=_RELOADING_SECONDS if needs_model else _OPENING_SECONDS
+        )
+        if not (opening.done() and opening.result()):
+            if needs_model:
+                raise StoreError(self._link.report.database_fault)
+            _logger.warning("Mail passes as Unsure until the model is open")
 
         stop = asyncio.Event()
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
@@ -86,7 +92,6 @@ class _Worker:
     async def _keep_model(self, opening: asyncio.Future[Filter | None]) -> None:
         """Open the model at last, then keep its gauges fresh. Ends only by raising."""
         if (model := await opening) is None:
-            _logger.warning("Mail passes as Unsure until the database opens")
             while model is None:
                 await asyncio.sleep(RETRY_SECONDS)
                 model = await _in_thread(self._open)

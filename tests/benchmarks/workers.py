@@ -2,8 +2,8 @@
 
     python tests/benchmarks/workers.py INDEX [--lessons 100000]
 
-INDEX has `ham PATH` and `spam PATH` lines. If it holds fewer messages than --lessons, each is taught
-again with new words in front, so that the vocabulary goes on growing. Needs Linux and an idle host.
+INDEX has `ham PATH` and `spam PATH` lines. If it holds fewer messages than --lessons, each is
+taught again with a new subject, so that the vocabulary goes on growing. Needs an idle Linux host.
 """
 
 import argparse

@@ -43,9 +43,7 @@ def test_a_listed_sender_whom_our_server_authenticated(result):
         ["mx.example.org; dkim=fail header.d=example.com; spf=pass smtp.helo=example.com"],
         ["mx.example.org; dmarc=fail header.from=example.com", PASS],
         ["mx.example.org; spf=none (a (b); dmarc=pass header.from=example.com )"],
-        [
-            'mx.example.org; spf=none smtp.mailfrom="; dmarc=pass header.from=example.com "@x.example'
-        ],
+        ['mx.example.org; spf=none smtp.helo="; dmarc=pass header.from=example.com "'],
         ['mx.example.org; spf=pass smtp.mailfrom="a\\"@example.com "@evil.example'],
         ["mx.example.org; spf=pass smtp.mailfrom==?utf-8?q?a=40example.com_?=@evil.example"],
         [f"{PASS} ({'x' * 5000})"],

@@ -1,6 +1,7 @@
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
+from mailnb import Filter
 from mailnb.setup.samples import sample
 from tests.interop.servers import wait_until
 
@@ -20,7 +21,9 @@ def test_counts_are_summed_over_workers(service):
     assert service.metric("message_bytes_total") == sum(map(len, mails))
     assert service.metric("bytes_in_flight") == 0
     assert service.metric("workers") == 2
-    wait_until(lambda: service.metric("lessons") == 80)
+    with Filter.open(service.database) as model:
+        taught = model.status().lessons["spam"]
+    assert wait_until(lambda: service.metric("lessons", label="spam")) == taught
     assert service.metric("model_ready") == 1
 
 
