@@ -29,31 +29,33 @@ log = logging.getLogger(__name__)
 class Troubles:
     """What is wrong now. However many mailboxes are broken, `status` gets a line for each kind."""
 
+    KINDS = ("patterns", "maildirs", "imap", "watcher")
+
     def __init__(self, model: Filter | None) -> None:
-        self._model = model
-        self._kinds: dict[str, dict[str, str]] = {}
+        self._report = model.report_problem if model else lambda kind, text: None
+        self._kinds: dict[str, dict[str, str]] = {kind: {} for kind in self.KINDS}
         self._lock = threading.Lock()
+        for kind in self.KINDS:  # an earlier run's trouble may be with a source since removed
+            self._report(kind, None)
 
     def set(self, kind: str, place: str, trouble: object | None) -> None:
-        text = None if trouble is None else printable(str(trouble), 500)
         with self._lock:
-            first = kind not in self._kinds  # which clears what an earlier run reported
-            places = self._kinds.setdefault(kind, {})
-            if places.get(place) == text and not first:
-                return
-            if text:
+            places = self._kinds[kind]
+            if trouble is None:
+                if places.pop(place, None) is None:
+                    return
+                log.info("%s is in order again", printable(place))
+            elif places.get(place) != (text := printable(str(trouble), 500)):
                 places[place] = text
                 log.warning("%s", text)
-            elif places.pop(place, None):
-                log.info("%s is in order again", printable(place))
+            # Also when unchanged, since another watcher may have cleared it as it started.
             summary = next(iter(places.values()), None)
             if len(places) > 1:
                 summary = f"{summary} ({len(places) - 1} more like this are in the log.)"
-            if self._model:
-                self._model.report_problem(kind, summary)
+            self._report(kind, summary)
 
     def keep_only(self, kind: str, places: Iterable[str]) -> None:
-        for place in self._kinds.get(kind, {}).keys() - set(places):
+        for place in self._kinds[kind].keys() - set(places):
             self.set(kind, place, None)
 
 
@@ -85,7 +87,7 @@ class Engine:
             except SourceError as error:
                 errors.append(error)
             self.failures += len(errors)
-            self.troubles.set(f"maildir {pattern.text}", pattern.text, next(iter(errors), None))
+            self.troubles.set("patterns", pattern.text, next(iter(errors), None))
         self.troubles.keep_only("maildirs", found)
         return {mailbox_id(maildir): maildir for maildir in found.values()}
 
@@ -124,7 +126,7 @@ class Engine:
         self.report(mailbox, error)
 
     def report(self, mailbox: Mailbox, error: object | None) -> None:
-        kind = f"imap {mailbox.server.host}" if isinstance(mailbox, ImapAccount) else "maildirs"
+        kind = "imap" if isinstance(mailbox, ImapAccount) else "maildirs"
         self.troubles.set(kind, mailbox.address, error)
 
     def drop_gone_mailboxes(self) -> None:

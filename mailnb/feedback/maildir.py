@@ -47,14 +47,14 @@ class Maildir:
         self._base, self._below, self._roles = base, below, roles
 
     def folders(self) -> list[Folder]:
-        with self._failing("read"), self._open("") as root:
+        with self._failing(""), self._open("") as root:
             folders = list(self._walk(root, ()))
         if not folders:
             raise SourceError(f"{self.address} is no longer a Maildir.")
         return folders
 
     def entries(self, folder: Folder) -> dict[str, Entry]:
-        with self._failing(f"read {folder.name} in"), absent_is_fine():
+        with self._failing(folder.handle), absent_is_fine():
             with self._open(folder.handle) as directory:
                 files = _message_files(directory)
                 letters = _LETTERS | _keyword_letters(directory)
@@ -65,7 +65,7 @@ class Maildir:
         return {}
 
     def read(self, handle: str, locators: Sequence[str]) -> Iterator[Mail | Exception]:
-        with self._failing("read"), absent_is_fine(), self._open(handle) as directory:
+        with self._failing(handle), absent_is_fine(), self._open(handle) as directory:
             # Every change of flags renames a file, so the name on record may be an old one.
             files_now = functools.cache(functools.partial(_message_files, directory))
             for locator in locators:
@@ -103,16 +103,18 @@ class Maildir:
             yield directory
 
     @contextlib.contextmanager
-    def _failing(self, action: str) -> Iterator[None]:
+    def _failing(self, handle: str) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            remedy = " Run the watcher as the mail user, or with CAP_DAC_READ_SEARCH."
-            raise SourceError(
-                f"Cannot {action} {self.address}: {error.strerror}"
-                + (f" ({error.filename})." if error.filename else ".")
-                + (remedy if isinstance(error, PermissionError) else "")
-            ) from None
+            raise cannot_read(os.path.join(self.address, handle), error) from None
+
+
+def cannot_read(place: str, error: OSError) -> SourceError:
+    at = f" at {error.filename}" if error.filename and str(error.filename) not in place else ""
+    remedy = " Run the watcher as the mail user, or with CAP_DAC_READ_SEARCH."
+    denied = isinstance(error, PermissionError)
+    return SourceError(f"Cannot read {place}{at}: {error.strerror}.{remedy if denied else ''}")
 
 
 @contextlib.contextmanager

@@ -10,7 +10,14 @@ from collections.abc import Callable, Iterator
 from mailnb.config.schema import suggestion
 from mailnb.errors import ConfigError, SourceError
 from mailnb.feedback.folders import Roles
-from mailnb.feedback.maildir import Maildir, Observer, absent_is_fine, opened, subdirectories
+from mailnb.feedback.maildir import (
+    Maildir,
+    Observer,
+    absent_is_fine,
+    cannot_read,
+    opened,
+    subdirectories,
+)
 
 PLACEHOLDERS = ("domain", "local", "user")
 _PLACEHOLDER = re.compile(r"\{([^{}/]*)\}")
@@ -54,7 +61,7 @@ class Pattern:
                         user = user_name(_address(values)) if values else None
                         yield Maildir(self.base, "/".join(path), user, roles)
         except OSError as error:
-            raise SourceError(f"Cannot read {self.base}: {error.strerror}.") from None
+            raise cannot_read(self.base, error) from None
         if not found:
             raise SourceError(
                 f"{self.text} names no Maildir. It must lead to the top of a mailbox, "
@@ -74,8 +81,7 @@ class Pattern:
                 with absent_is_fine(), opened(directory, name) as inner:
                     yield from self._descend(inner, (*path, name), matched, observe)
             except OSError as error:
-                place = os.path.join(self.base, *path, name)
-                yield SourceError(f"Cannot read {place}: {error.strerror}.")
+                yield cannot_read(os.path.join(self.base, *path, name), error)
 
 
 def _matches(

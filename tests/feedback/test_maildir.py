@@ -139,3 +139,5 @@ def test_only_the_top_of_a_mailbox_will_do(model, box, path):
     engine = catch_up(model, learning(maildirs=(str(box.root / path),)))
     assert (engine.failures, engine.taught) == (1, {})
     assert "names no Maildir" in str(model.status().problems)
+    catch_up(model, box.settings)
+    assert not model.status().problems
