@@ -3,10 +3,10 @@
     python -m tests.benchmarks.relay INDEX
 
 INDEX has `ham PATH` and `spam PATH` lines. The filter learns every other message, and the rest are
-sent to Postfix's smtp-sink, directly and through `mailnb serve`. Messages fall due at random times,
-and each is timed from then, so a stall counts against all that it delays. "Added" is a percentile
-through the proxy less the same percentile direct, under the same load and beside the same work.
-Needs an idle machine. Exits 1 if a goal is missed.
+sent to a server that drops them, directly and through `mailnb serve`. Messages fall due at random
+times, and each is timed from then, so a stall counts against all that it delays. "Added" is a
+percentile through the proxy less the same percentile direct, under the same load and beside the
+same work. Needs an idle machine. Exits 1 if a goal is missed.
 """
 
 import argparse
@@ -15,7 +15,6 @@ import base64
 import contextlib
 import functools
 import itertools
-import os
 import random
 import statistics
 import sys
@@ -32,7 +31,6 @@ from tests.interop.servers import (
     free_port,
     is_listening,
     public_folder,
-    require,
     run_mailnb,
 )
 from tests.interop.servers.support import Child
@@ -181,6 +179,26 @@ def cpu_of_large(child, port, wire):
     return statistics.median(costs) * 1000
 
 
+class Sink(asyncio.Protocol):
+    """For clients that do not pipeline. smtp-sink would itself stall beside a large message."""
+
+    def connection_made(self, transport):
+        self._transport, self._tail, self._end = transport, b"", b"\r\n"
+        transport.write(b"220 sink\r\n")
+
+    def data_received(self, data):
+        self._tail = (self._tail + data[-8:])[-8:]
+        if self._tail.endswith(self._end):
+            is_data = self._tail == b"DATA\r\n"
+            self._tail, self._end = b"", b"\r\n.\r\n" if is_data else b"\r\n"
+            self._transport.write(b"354 Go on\r\n" if is_data else b"250 OK\r\n")
+
+
+async def be_sink(port):
+    server = await asyncio.get_running_loop().create_server(Sink, "127.0.0.1", port)
+    await server.serve_forever()
+
+
 async def be_bare_relay(port, sink):
     async def copy(reader, writer):
         with contextlib.suppress(OSError), contextlib.closing(writer):
@@ -223,8 +241,7 @@ def measure(folder, lessons, wires, seconds, cleanup):
         child.wait_until(lambda: is_listening(port), f"port {port}")
         return child
 
-    as_nobody = ["-u", "nobody"] if os.geteuid() == 0 else []
-    launch(sink, require("smtp-sink"), *as_nobody, f"127.0.0.1:{sink}", 256)
+    launch(sink, *ITSELF, "--be-sink", sink)
     addresses = ["--listen", f"127.0.0.1:{proxy}", "--relay", f"127.0.0.1:{sink}"]
     service = launch(proxy, *MAILNB, "serve", "--db", db, *addresses)
     relay = launch(bare, *ITSELF, "--be-bare-relay", bare, sink)
@@ -264,7 +281,10 @@ def main():
     parser.add_argument("--seconds", type=float, default=10, help="for each latency figure")
     parser.add_argument("--be-bare-relay", nargs=2, type=int, help=argparse.SUPPRESS)
     parser.add_argument("--be-large-sender", type=int, help=argparse.SUPPRESS)
+    parser.add_argument("--be-sink", type=int, help=argparse.SUPPRESS)
     args = parser.parse_args()
+    if args.be_sink:
+        return uvloop.run(be_sink(args.be_sink))
     if args.be_bare_relay:
         return asyncio.run(be_bare_relay(*args.be_bare_relay))
     if args.be_large_sender:
