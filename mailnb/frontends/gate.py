@@ -9,18 +9,17 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from functools import partial
+from typing import Literal, NamedTuple
 
 from mailnb.config import Settings
 from mailnb.errors import StoreError
+from mailnb.filter import Filter, Outcome
 from mailnb.frontends.counters import Counters, Frontend, Limit
 from mailnb.frontends.policy import is_never_junk
 from mailnb.mail.message import Message
 from mailnb.mail.stamp import Verdicts, stamp_headers
 from mailnb.text import printable
-
-if TYPE_CHECKING:
-    from mailnb.filter import Filter
 
 _logger = logging.getLogger(__name__)
 
@@ -52,7 +51,7 @@ class Gate:
     def __init__(
         self,
         settings: Settings,
-        model: "Filter | None",
+        model: Filter | None,
         counters: Counters | None = None,
         log: Callable[[str], None] = _logger.info,
     ) -> None:
@@ -88,7 +87,7 @@ class Gate:
         return Decision("unsure", 0.0, threshold, identity, headers, note=note)
 
     def _judge(
-        self, model: "Filter", message: Message, recipients: Sequence[str], explain: bool
+        self, model: Filter, message: Message, recipients: Sequence[str], explain: bool
     ) -> Decision:
         policy = self.settings.policy
         user = recipients[0] if len(recipients) == 1 else None
@@ -123,13 +122,14 @@ class Gate:
         model = self.model
         if model is None:
             raise StoreError("The database is not available. Try again later.")
-
-        def change_model() -> bool:
-            if label is None:
-                return model.forget(raw, user)
-            return model.learn(raw, label, user, origin="spamd") in ("learned", "replaced")
-
-        return await asyncio.get_running_loop().run_in_executor(self._teacher, change_model)
+        loop = asyncio.get_running_loop()
+        if label is None:
+            return await loop.run_in_executor(self._teacher, model.forget, raw, user)
+        # Plugins run here on the loop, where the watchdog can tell which one hangs.
+        (digest,) = model.plugins.digest([raw])
+        learn = partial(model.learn, digest, label, user, origin="spamd")  # type: ignore[arg-type]
+        outcome = await loop.run_in_executor(self._teacher, learn)
+        return outcome in (Outcome.LEARNED, Outcome.REPLACED)
 
     def answered(
         self,

@@ -19,7 +19,6 @@ from typing import NoReturn
 from mailnb.errors import MailnbError
 from mailnb.frontends.counters import Counters
 from mailnb.service.log import Log, start_logging
-from mailnb.service.marker import Marker
 
 _logger = logging.getLogger(__name__)
 
@@ -48,9 +47,9 @@ class Link:
     """Set in the child, since it needs a thread."""
 
     def __init__(self, channel: socket.socket) -> None:
-        shared = memoryview(mmap.mmap(-1, Counters.SIZE + Marker.SIZE))
+        shared = memoryview(mmap.mmap(-1, Counters.SIZE + 1))
         self.counters = Counters(shared[: Counters.SIZE])
-        self.marker = Marker(shared[Counters.SIZE :])
+        self.marker = shared[Counters.SIZE :]
         self.report = Report()
         self._channel = channel
 
@@ -84,31 +83,23 @@ class Child:
         self.report, self.counters, self._marker = link.report, link.counters, link.marker
         self.exit_code: int | None = None
         self.has_hung = False
-        self._silent_seconds = self._side_seconds = 0.0
-        self._side_call = 0
-
-    @property
-    def stuck_seconds(self) -> float:
-        """How long it has been silent, or has had a thread in one call of a plugin."""
-        return max(self._silent_seconds, self._side_seconds)
+        self.silent_seconds = 0.0
 
     def poll(self, elapsed: float) -> None:
         """Take in the latest report, and the exit code (minus the signal) once there is one."""
-        self._silent_seconds += elapsed
-        before, self._side_call = self._side_call, self._marker.side_call
-        self._side_seconds = self._side_seconds + elapsed if before == self._side_call != 0 else 0.0
+        self.silent_seconds += elapsed
         pid, status = os.waitpid(self.pid, os.WNOHANG)
         with contextlib.suppress(BlockingIOError):
             while True:
                 self.report = Report(**json.loads(self.channel.recv(_LONGEST_REPORT)))
-                self._silent_seconds = 0.0
+                self.silent_seconds = 0.0
         if pid:
             self.exit_code = os.waitstatus_to_exitcode(status)
 
     @property
     def running_plugin(self) -> str | None:
         """The plugin that the child is in, or was in when it died."""
-        place, names = self._marker.running, self.report.plugins
+        place, names = self._marker[0], self.report.plugins
         return names[place - 1] if 0 < place <= len(names) else None
 
     def kill_as_hung(self) -> None:

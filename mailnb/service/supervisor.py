@@ -201,7 +201,7 @@ class Supervisor:
         self._learner_has_run |= post is crew.learner and child.report.ready
         if child.exit_code is not None:
             self._bury(crew, post, child, child.exit_code)
-        elif child.stuck_seconds > post.patience and not child.has_hung:
+        elif child.silent_seconds > post.patience and not child.has_hung:
             child.kill_as_hung()
 
     def _bury(self, crew: Crew, post: Post, child: Child, code: int) -> None:
@@ -250,7 +250,7 @@ class Supervisor:
 
     def _health_page(self) -> tuple[HTTPStatus, str]:
         ready = self._serving.ready if self._serving else []
-        if not any(child.stuck_seconds < _STALLED_SECONDS for child in ready):
+        if not any(child.silent_seconds < _STALLED_SECONDS for child in ready):
             return HTTPStatus.SERVICE_UNAVAILABLE, "No worker is taking mail.\n"
         if any(child.report.database_fault for child in ready):
             return HTTPStatus.SERVICE_UNAVAILABLE, "Mail passes unscored: see the log.\n"

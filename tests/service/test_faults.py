@@ -6,15 +6,15 @@ import shutil
 import smtplib
 import socket
 import sqlite3
+import subprocess
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
 from mailnb import Filter
 from mailnb.setup.samples import quiet_spam, sample
-from tests.interop.servers import run_mailnb, wait_until
+from tests.interop.servers import MAILNB, is_listening, run_mailnb, wait_until
 
 FAULTY = """
 import ctypes, re, time
@@ -87,13 +87,8 @@ def test_a_plugin_that_stops_a_worker_is_switched_off_until_a_reload(faulty, fau
     wait_until(lambda: "faulty" not in problems(faulty))
 
 
-def test_a_plugin_that_hangs_in_a_lesson_is_caught_although_mail_flows(faulty):
-    with ThreadPoolExecutor(1) as pool:
-        telling = pool.submit(tell, faulty, causing("sleep"))
-        while not telling.done():
-            with contextlib.suppress(smtplib.SMTPServerDisconnected):
-                faulty.send()
-            time.sleep(0.05)
+def test_a_plugin_that_hangs_in_a_lesson_is_switched_off_too(faulty):
+    assert tell(faulty, causing("sleep")) == b""
     assert b"EX_OK" in tell(faulty, causing("sleep"))
     assert "Plugin faulty hung" in faulty.child.log()
 
@@ -168,3 +163,16 @@ def test_with_no_room_to_write_mail_is_scored_and_lessons_are_refused_until_ther
     worker.rlimit(psutil.RLIMIT_FSIZE, (unlimited, unlimited))
     assert b"DidSet" in tell(faulty, quiet_spam(0))
     assert faulty.children() == {worker.pid}
+
+
+def test_a_log_that_nobody_reads_holds_up_neither_mail_nor_a_stop(service):
+    command = [*MAILNB, "serve", "--config", service.config]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, pipesize=4096) as process:
+        try:
+            wait_until(lambda: is_listening(service.port))
+            for _ in range(100):
+                assert service.send()["X-Spam"] == "Yes"
+            process.terminate()
+            assert process.wait(30) == 0
+        finally:
+            process.kill()
