@@ -25,8 +25,15 @@ def shrunken_ratio(
     rate = first_rate + second_rate
     # Both sides of the ratio are multiplied by rate / sightings, which saves a pass. The tiny
     # terms only make an unseen token come out as exactly zero.
-    imagined = (rate + 1e-20) / (first + second + 1e-20) * (alpha / 2)
-    return np.log((second_rate + imagined) / (first_rate + imagined)), rate
+    sightings = first + second
+    sightings += 1e-20
+    imagined = rate * (alpha / 2)
+    imagined += 1e-20
+    imagined /= sightings
+    first_rate += imagined
+    second_rate += imagined
+    second_rate /= first_rate
+    return np.log(second_rate, out=second_rate), rate
 
 
 def implicit_move(shortfall: float, reach: float) -> float:

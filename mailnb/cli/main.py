@@ -1,8 +1,8 @@
 """The `mailnb` command. Errors go to standard error without a traceback, and exit with 1."""
 
 import argparse
+import gc
 import importlib
-import importlib.util
 import os
 import sys
 from collections.abc import Sequence
@@ -24,14 +24,15 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"mailnb {__version__}")
     commands = Commands(parser)
     for group in GROUPS:
-        if importlib.util.find_spec(f"mailnb.cli.{group}"):
-            importlib.import_module(f"mailnb.cli.{group}").register(commands)
+        importlib.import_module(f"mailnb.cli.{group}").register(commands)
     return parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     # Our arrays are too small to gain from BLAS threads, which cost start-up time and spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports and batches make many objects and few cycles, so looking for cycles less often pays.
+    gc.set_threshold(50_000)
     parser = build_parser()
     args = parser.parse_args(arguments)
     if args.command is None:

@@ -14,4 +14,4 @@ def progress(items: Iterable[T], *, total: int | None = None, label: str = "") -
 
     # No monitor thread: commands fork their workers while a bar is up.
     tqdm.monitor_interval = 0
-    return tqdm(items, total=total, desc=label, unit=" messages", delay=0.5, leave=False)
+    return tqdm(items, total=total, desc=label, unit=" messages", leave=False)

@@ -1,4 +1,4 @@
-"""The one typed definition of every setting. `config.load` reads it; the reference is made of it."""
+"""The one typed definition of every setting, for `config.load` and for the reference."""
 
 from dataclasses import dataclass, field
 

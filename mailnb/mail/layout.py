@@ -5,17 +5,18 @@ blank line, or the headers named here.
 """
 
 import re
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from mailnb.mail.stamp import without_spam_headers
 
 # Added, dropped or rewritten by delivery, by mailbox formats or by mail clients. Some of them
-# record which folder the message is in, which would teach the model its own labels.
+# record the message's folder or another filter's verdict, which the model must not lean on.
 _VOLATILE = re.compile(
-    rb"\n(?=[bcdelrsx])(?:return-path|delivered-to|delivery-date|envelope-to|(?:resent-)?bcc|status"
-    rb"|content-length|lines|x-(?:original-to|envelope-(?:to|from)|status|keywords|uidl?|imap(?:base)?"
-    rb"|mozilla-[\w-]+|account-key|gmail-labels|gm-thrid|sieve[\w-]*|spam[!-9;-~]*+))"
-    rb"[ \t]*+:.*+(?:\n[ \t].*+)*+",
+    rb"\n(?=[bcdelrsx])(?:x-(?:original-to|envelope-(?:to|from)|status|keywords|uidl?|imap(?:base)?"
+    rb"|account-key|gmail-labels|gm-thrid|bogosity|(?:r?spam|mozilla-|sieve)[!-9;-~]*+)|return-path"
+    rb"|delivered-to|delivery-date|envelope-to|(?:resent-)?bcc|status|content-length|lines)"
+    rb":.*+(?:\n[ \t].*+)*+",
     re.IGNORECASE,
 )
 _NOT_A_PLAIN_FIELD = re.compile(rb"\n(?![!-9;-~]++:|[ \t])")
@@ -28,7 +29,7 @@ _KEY_FIELD = re.compile(
 _FIELD_START = re.compile(rb"\n[^ \t].{0,160}+(?:\n[ \t].{0,100}+)?")
 
 
-class Layout(NamedTuple):
+class Layout(Struct, gc=False):
     fields: bytes  # each line is led by LF
     stray: bytes  # lines before the blank one that are no header fields; they begin the body
     key_fields: dict[bytes, bytes]  # the first Subject and the MIME fields, by lower-case name

@@ -2,10 +2,12 @@
 
 from functools import cached_property
 
+from msgspec import Struct
+
 from mailnb.mail.identity import identify, same_content
 from mailnb.mail.layout import lay_out, shorten
 from mailnb.mail.lines import header_end, to_lf
-from mailnb.mail.mime import Attachment, Structure, parse_fields, read_structure
+from mailnb.mail.mime import Attachment, parse_fields, read_structure
 from mailnb.mail.stamp import Verdicts, find_mark
 from mailnb.mail.visible import collapse, excerpt, visible_text
 
@@ -14,6 +16,14 @@ TEXT_CHARACTERS = 3000
 HEADER_EXCERPT_BYTES = 3000
 _HEADER_BYTES = 1 << 18  # what comes after this many counts as body
 _MOST_TEXTS = 6
+
+
+class _Content(Struct, gc=False):
+    subject: str
+    text: str
+    html: str
+    attachments: list[Attachment]
+    defects: set[str]
 
 
 class Message:
@@ -30,26 +40,24 @@ class Message:
         lines = b"\n" + head.removesuffix(b"\n") if head else b""
         self.raw, self._body_start = raw, end
         self.stamp: Verdicts | None = None
+        self._delivery = b""
+        self._read: _Content | None = None
         if not arriving and (mark := find_mark(lines)):
             self._layout = lay_out(mark.below)
             if same_content(identify(self._layout, raw, end), mark.identity):
-                self.stamp, self.identity = mark.verdict, mark.identity
-                self._delivery = mark.above
-                return
-        self._layout, self._delivery = lay_out(lines), b""
+                self.stamp, self.identity, self._delivery = mark.verdict, mark.identity, mark.above
+        if not self.stamp:
+            self._layout = lay_out(lines)
+        # An excerpt of the raw header lines, each led by LF, less those that delivery adds.
+        self.header = shorten(self._layout.fields, HEADER_EXCERPT_BYTES)
 
     @cached_property
     def identity(self) -> str:
         return identify(self._layout, self.raw, self._body_start)
 
     @cached_property
-    def header(self) -> bytes:
-        """An excerpt of the raw header lines, each led by LF, less those that delivery adds."""
-        return shorten(self._layout.fields, HEADER_EXCERPT_BYTES)
-
-    @cached_property
     def headers(self) -> dict[str, list[str]]:
-        """The decoded values of those headers, in order, by lower-case name."""
+        """Decoded values by lower-case name, in order, less those that delivery adds."""
         return parse_fields(self._layout.fields[1:])
 
     def get(self, name: str) -> str:
@@ -72,50 +80,50 @@ class Message:
 
     @property
     def subject(self) -> str:
-        return self._content[0].subject
+        return (self._read or self._content()).subject
 
     @property
     def text(self) -> str:
         """An excerpt of what a reader sees, with each run of white space as one space."""
-        return self._content[1]
+        return (self._read or self._content()).text
 
     @property
     def html(self) -> str:
         """The source of the first HTML part, or ""."""
-        return next((text.content for text in self._content[0].texts if text.is_html), "")
+        return (self._read or self._content()).html
 
     @property
     def attachments(self) -> list[Attachment]:
-        return self._content[0].attachments
+        return (self._read or self._content()).attachments
 
     @property
     def defects(self) -> set[str]:
         """Names for what is broken or hidden, such as "missing-boundary" and "hidden-html"."""
-        return self._content[0].defects
+        return (self._read or self._content()).defects
 
-    @cached_property
-    def _content(self) -> tuple[Structure, str]:
-        fields = [b"%b:%b\n" % field for field in self._layout.key_fields.items()]
-        head = b"".join(fields or [b"subject:\n"]) + b"\n" + self._layout.stray
-        body = memoryview(self.raw)[self._body_start : self._body_start + READ_BYTES]
-        if not self._layout.stray:
-            body = body[2 if self.raw.startswith(b"\r", self._body_start) else 1 :]
-        structure = read_structure(head, body)
-        structure.subject = collapse(structure.subject, TEXT_CHARACTERS // 10)
-        texts = []
-        # HTML first, since that is what the reader is shown if there is a choice.
-        for content, is_html in sorted(structure.texts, key=lambda text: not text.is_html):
-            if is_html:
-                text, hidden = visible_text(content, TEXT_CHARACTERS)
+    def _content(self) -> _Content:
+        layout, start = self._layout, self._body_start
+        fields = [b"%b:%b\n" % field for field in layout.key_fields.items()] or [b"subject:\n"]
+        if not layout.stray:
+            start += 2 if self.raw.startswith(b"\r", start) else 1
+        body = memoryview(self.raw)[start : start + READ_BYTES]
+        structure = read_structure(b"".join([*fields, b"\n", layout.stray]), body)
+        html, texts = "", []
+        for part in structure.texts:
+            if part.is_html:
+                html = html or part.content
+                text, hidden = visible_text(part.content, TEXT_CHARACTERS)
                 if hidden:
                     structure.defects.add("hidden-html")
             else:
-                text = excerpt(content, TEXT_CHARACTERS)
+                text = excerpt(part.content, TEXT_CHARACTERS)
             if text:
                 texts.append(text)
-                if len(texts) == _MOST_TEXTS:
-                    break
-        return structure, _share(texts)
+        subject = collapse(structure.subject, TEXT_CHARACTERS // 10)
+        self._read = _Content(
+            subject, _share(texts), html, structure.attachments, structure.defects
+        )
+        return self._read
 
 
 def as_message(mail: bytes | Message) -> Message:
@@ -126,6 +134,8 @@ def _share(texts: list[str]) -> str:
     """Join the parts so that a long one cannot crowd out the others."""
     if len(texts) == 1:
         return texts[0]
+    if len(texts) > _MOST_TEXTS:
+        texts = texts[: _MOST_TEXTS // 2] + texts[-_MOST_TEXTS // 2 :]
     room, limit = TEXT_CHARACTERS, TEXT_CHARACTERS
     for left, length in zip(range(len(texts), 0, -1), sorted(map(len, texts)), strict=True):
         limit = room // left

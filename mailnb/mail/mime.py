@@ -2,12 +2,14 @@
 
 import codecs
 import re
-from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 from fast_mail_parser import ParseError, PyLazyMimePart, parse_email_tree
+from msgspec import Struct, field
 
 _MOST_PARTS = 1000
+_UNREAD = ("bad-encoding", "missing-boundary")  # defects that leave text to be taken raw
 _CHARSET = re.compile(r"""charset\s*=\s*["']?\s*([\w.:-]{1,40})""", re.IGNORECASE)
 # Mail clients read these labels as their supersets, and senders rely on it (WHATWG Encoding).
 _SUPERSETS = {
@@ -32,15 +34,14 @@ class Attachment(NamedTuple):
     filename: str
 
 
-class Text(NamedTuple):
+class Text(Struct, gc=False):
     content: str
     is_html: bool
 
 
-@dataclass(slots=True)
-class Structure:
+class Structure(Struct, gc=False):
     subject: str = ""
-    texts: list[Text] = field(default_factory=list)  # of alternatives, only the one shown
+    texts: list[Text] = field(default_factory=list)  # HTML stands for its alternatives
     attachments: list[Attachment] = field(default_factory=list)
     defects: set[str] = field(default_factory=set)
     parts: int = 0
@@ -58,7 +59,8 @@ def read_structure(head: bytes, body: memoryview) -> Structure:
         fields = root.headers
         structure.texts = _texts(root, structure)
     structure.subject = fields.get("subject", [""])[0]
-    if not structure.texts and structure.defects:
+    nothing_found = not (structure.texts or structure.attachments) and structure.parts != 1
+    if nothing_found or not structure.defects.isdisjoint(_UNREAD):
         raw = _decode(head.partition(b"\n\n")[2] + body, fields.get("content-type"), structure)
         structure.texts.append(Text(raw, "</" in raw))
     return structure
@@ -82,15 +84,15 @@ def _texts(part: PyLazyMimePart, structure: Structure) -> list[Text]:
         structure.defects.add("too-many-parts")
         return []
     kind = part.content_type
-    if kind == "multipart/alternative" and part.children:
-        # RFC 2046 section 5.1.4: readers show the last alternative that they can.
-        for child in reversed(part.children):
-            texts = _texts(child, structure)
-            if any(text.content and not text.content.isspace() for text in texts):
-                return texts
-        return []
-    if part.children:
-        return [text for child in part.children for text in _texts(child, structure)]
+    if children := part.children:
+        texts: list[Text] = []
+        for child in reversed(children) if kind == "multipart/alternative" else children:
+            found = _texts(child, structure)
+            # RFC 2046 section 5.1.4: readers show one alternative, in practice the last in HTML.
+            if kind == "multipart/alternative" and any(text.is_html for text in found):
+                return found
+            texts += found
+        return texts
     if kind.startswith("multipart/"):
         structure.defects.add("missing-boundary")
         return []
@@ -104,6 +106,8 @@ def _texts(part: PyLazyMimePart, structure: Structure) -> list[Text]:
     except ParseError:
         structure.defects.add("bad-encoding")
         return []
+    if not content or content.isspace():
+        return []
     declared = [
         values[0] for name, values in part.headers.items() if name.lower() == "content-type"
     ]
@@ -113,12 +117,18 @@ def _texts(part: PyLazyMimePart, structure: Structure) -> list[Text]:
 def _decode(content: bytes, content_type: list[str] | None, structure: Structure) -> str:
     """By the declared charset, or as UTF-8. Bytes that fit neither survive as surrogates."""
     declared = _CHARSET.search(content_type[0]) if content_type else None
-    label = declared[1].lower() if declared else "utf-8"
+    charset = _codec(declared[1]) if declared else "utf-8"
+    if not charset:
+        structure.defects.add("unknown-charset")
+        charset = "utf-8"
+    return content.decode(charset, "surrogateescape" if charset == "utf-8" else "replace")
+
+
+@lru_cache(maxsize=256)
+def _codec(label: str) -> str | None:
     try:
-        charset = codecs.lookup(_SUPERSETS.get(label, label)).name
-        if charset not in _NOT_CHARSETS:
-            return content.decode(charset, "surrogateescape" if charset == "utf-8" else "replace")
-    except LookupError:
-        pass
-    structure.defects.add("unknown-charset")
-    return content.decode("utf-8", "surrogateescape")
+        name = codecs.lookup(_SUPERSETS.get(label.lower(), label)).name
+        b" ".decode(name, "replace")  # refuses codecs that do not make text, such as zlib
+    except (LookupError, UnicodeError):
+        return None
+    return None if name in _NOT_CHARSETS else name

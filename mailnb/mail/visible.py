@@ -11,11 +11,14 @@ from functools import lru_cache
 from itertools import islice
 
 _MARKUP_AT_EACH_END = 1 << 18  # read once what is hidden has been taken out
-_END_SEARCHED = 1 << 15
+_END_SEARCHED = 1 << 13
 _MOST_HIDDEN_ELEMENTS = 20_000
 _MOST_HIDING_RULES = 100
 
-_INVISIBLE_LETTERS = re.compile("[\u00ad\u034f\u200b-\u200f\u2060-\u2064\u2800\ufeff]+")
+# Mailers pad with these by the hundred. Looking for each in turn is faster than one pattern.
+_INVISIBLE_LETTERS = "\u00ad\u034f\u200b\u200c\u200d\u200e\u200f\u2060\ufeff"
+_OTHER_SPACES = "\u00a0\u2002\u2003\u2007\u2009\u202f\u2800\u3000"
+_SPACES = re.compile("   *")
 # Atomic groups, not possessive ones, which early releases of Python 3.11 get wrong.
 _UNSEEN = re.compile(
     r"<(?:!--[^-]*+(?>(?:-(?!->)[^-]*+)*)(?:-->)?"
@@ -32,36 +35,35 @@ _HIDING_STYLE = re.compile(
     r"|(?<=opacity:)\s*+0(?![.\d]*[1-9])"
     r"|(?<=font-size:)\s*+(?P<tiny>0(?![.\d]*[1-9])|[01](?:\.\d+)?p[xt]))"
 )
-_HIDDEN_WORD = re.compile(r"hidden(?<=\shidden)(?=[\s=>])|HIDDEN(?<=\sHIDDEN)(?=[\s=>])")
+_HIDDEN_WORD = re.compile(r"hidden(?<=\shidden)(?=[\s=>])")
 _CLASS_OR_ID = re.compile(r"=(?i:(?<=class=)|(?<=id=))[\"']?([\w -]++)")
 _RULE_NAMES = re.compile(r"(?:^|,)\s*\w*[.#]([\w-]+)\s*(?=,|$)")
 
 
 def collapse(text: str, limit: int) -> str:
     """The first `limit` characters once each run of white space is one space."""
-    result, gap = "", False
-    for start in range(0, len(text), limit + limit // 2):
-        chunk = text[start : start + limit + limit // 2]
+    result, step = "", limit + limit // 4
+    for start in range(0, len(text), step):
+        chunk = text[start : start + step].replace("\n", " ").replace("\r", " ").replace("\t", " ")
         if not chunk.isascii():
-            chunk = _INVISIBLE_LETTERS.sub("", chunk)
-        if words := " ".join(chunk.split()):
-            result += " " + words if result and (gap or chunk[0].isspace()) else words
-            if len(result) >= limit:
-                break
-        gap = chunk[-1].isspace() if chunk else gap
-    return result[:limit]
+            for letter in _INVISIBLE_LETTERS:
+                chunk = chunk.replace(letter, "")
+            for letter in _OTHER_SPACES:
+                chunk = chunk.replace(letter, " ")
+        chunk = _SPACES.sub(" ", chunk)
+        result += chunk.lstrip(" ") if not result or result[-1] == " " else chunk
+        if len(result) > limit:
+            break
+    return result.rstrip(" ")[:limit]
 
 
 def excerpt(text: str, limit: int) -> str:
     """Collapsed text, whole if it fits. Else its start and its end, where the link to click is."""
-    whole = collapse(text, 2 * limit)
-    if len(whole) <= limit:
-        return whole
-    if len(whole) < 2 * limit:
-        ending = whole[-(limit // 3) :]
-    else:
-        ending = collapse(text[:-_END_SEARCHED:-1], limit // 3)[::-1]
-    return f"{whole[: limit - limit // 3 - 1]} {ending}"
+    start = collapse(text, limit + 1)
+    if len(start) <= limit:
+        return start
+    ending = collapse(text[:-_END_SEARCHED:-1], limit // 3)[::-1]
+    return f"{start[: limit - limit // 3 - 1]} {ending}"
 
 
 def visible_text(source: str, limit: int) -> tuple[str, bool]:
@@ -104,8 +106,7 @@ def _hidden_by_rule(source: str) -> list[str]:
 def _hiding_places(markup: str, names: list[str]) -> list[tuple[int, bool]]:
     """Where something hides an element, and whether that reaches the elements inside it."""
     places = [(style.start(), not style["tiny"]) for style in _matches(_HIDING_STYLE, markup)]
-    if "hidden" in markup or "HIDDEN" in markup:
-        places += [(word.start(), True) for word in _matches(_HIDDEN_WORD, markup)]
+    places += [(word.start(), True) for word in _matches(_HIDDEN_WORD, markup)]
     if names:
         named = _matches(_CLASS_OR_ID, markup)
         hidden = set(names)

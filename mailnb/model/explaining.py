@@ -58,7 +58,8 @@ def explain(model: Model, plugins: Plugins, message: Message, user: str = "") ->
     if (place := evidence.sender_place()) is not None and not model.textbook:
         sender = words[keys[place]][evidence.slots[place]]
         weights[keys[place], sender] += scoring.sender_lean(model, evidence, user)
-    for key, term in scoring.value_scores(model, evidence).items():
+    plain = model.attributes.ratios(values)
+    for key, term in (plain if model.textbook else scoring.value_scores(model, evidence)).items():
         value = values[key]
         weights[key, printable(value) if isinstance(value, str) else f"{value:g}"] += term
     reasons = [
@@ -80,8 +81,7 @@ def _token_scores(model: Model, evidence: Evidence, keys: list[str], user: str) 
         return list(scoring.textbook_terms(model, slots)[0].tolist())
     ratios, corrections = scoring.token_terms(model, slots, scoring.look_up(model, slots), user)
     scales = np.repeat(evidence.scales, evidence.sizes).tolist()
-    terms = zip(keys, scales, ratios.tolist(), corrections.tolist(), strict=True)
-    return [scoring.field_score(model, *term) for term in terms]
+    return scoring.field_scores(model, keys, scales, ratios.tolist(), corrections.tolist())
 
 
 def _words_by_slot(piece: Piece) -> dict[int, str]:

@@ -25,7 +25,7 @@ def focus(model: Model, lesson: Lesson, tokens: Tokens, distance: float, left: f
     if left + room <= 0 and not lesson.user:
         return
     total = model.totals.spam if lesson.spam else model.totals.ham
-    tokens = tokens._replace(rates=np.maximum(tokens.rates - effect.counted / (total + 1), 0))
+    tokens.rates = np.maximum(tokens.rates - effect.counted / (total + 1), 0)  # in other mail
     model.apply(lesson, -1)
     if left + room > 0:
         move = side * (left + room)

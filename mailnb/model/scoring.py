@@ -6,6 +6,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from mailnb.bayes.corrected import Floats32, shrunken_ratio, sigmoid
@@ -28,7 +29,7 @@ class Verdict(NamedTuple):
     threshold: float
 
 
-class Tokens(NamedTuple):
+class Tokens(Struct, gc=False):
     """What the table says of each token."""
 
     rows: Floats32
@@ -48,15 +49,9 @@ def look_up(model: Model, slots: Slots) -> Tokens:
     return Tokens(rows, ratios, rates, emphasis)
 
 
-def field_sums(values: NDArray[np.floating], sizes: Sequence[int]) -> list[float]:
-    if not sizes:
-        return []
-    sums: list[float] = np.add.reduceat(values, list(accumulate(sizes[:-1], initial=0))).tolist()
-    return sums
-
-
-def gain(model: Model, key: str) -> float:
-    return FIRST_GAIN + model.totals.gains.get(key, 0.0)
+def field_sums(sizes: Sequence[int], *for_each_token: Floats32) -> list[list[float]]:
+    starts = np.array([0, *accumulate(sizes)][:-1], np.intp)
+    return [np.add.reduceat(values, starts).tolist() for values in for_each_token]
 
 
 def token_terms(model: Model, slots: Slots, tokens: Tokens, user: str) -> tuple[Floats32, Floats32]:
@@ -72,34 +67,43 @@ def sender_lean(model: Model, evidence: Evidence, user: str) -> float:
     return float(layer.take(sender_slot(evidence)).sum()) if layer else 0.0
 
 
-def field_score(model: Model, key: str, scale: float, ratios: float, corrections: float) -> float:
-    """Linear in the last two, so it serves one token as well as a field's sums."""
-    return gain(model, key) * scale * ratios + math.sqrt(scale) * corrections
+def field_scores(
+    model: Model,
+    keys: list[str],
+    scales: list[float],
+    ratios: list[float],
+    corrections: list[float],
+) -> list[float]:
+    """Linear in the last two, so it serves single tokens as well as the sums over fields."""
+    gained = model.totals.gains.get
+    return [
+        (FIRST_GAIN + gained(key, 0.0)) * scale * ratio + math.sqrt(scale) * correction
+        for key, scale, ratio, correction in zip(keys, scales, ratios, corrections, strict=True)
+    ]
 
 
 def value_scores(model: Model, evidence: Evidence) -> dict[str, float]:
-    ratios = model.attributes.ratios(evidence.values)
-    if model.textbook:
-        return ratios
-    return {key: gain(model, key) * VALUE_SCALE * ratio for key, ratio in ratios.items()}
+    gained = model.totals.gains.get
+    return {
+        key: (FIRST_GAIN + gained(key, 0.0)) * VALUE_SCALE * ratio
+        for key, ratio in model.attributes.ratios(evidence.values).items()
+    }
 
 
 def corrected_scores(
     model: Model, batch: Sequence[Evidence], slots: Slots, tokens: Tokens, user: str
 ) -> list[float]:
     sizes = [size for evidence in batch for size in evidence.sizes]
-    ratios, corrections = token_terms(model, slots, tokens, user)
-    sums = zip(field_sums(ratios, sizes), field_sums(corrections, sizes), strict=True)
-    scores = []
+    ratios, corrections = field_sums(sizes, *token_terms(model, slots, tokens, user))
+    keys = [key for evidence in batch for key in evidence.fields]
+    scales = [scale for evidence in batch for scale in evidence.scales]
+    terms = field_scores(model, keys, scales, ratios, corrections)
+    scores, start = [], 0
     for evidence in batch:
-        score = sender_lean(model, evidence, user) if user else 0.0
-        for key, scale, (ratio, correction) in zip(
-            evidence.fields, evidence.scales, sums, strict=False
-        ):
-            score += field_score(model, key, scale, ratio, correction)
-        for key, ratio in model.attributes.ratios(evidence.values).items():
-            score += gain(model, key) * VALUE_SCALE * ratio
-        scores.append(score)
+        end = start + len(evidence.fields)
+        score = sum(terms[start:end]) + sum(value_scores(model, evidence).values())
+        scores.append(score + sender_lean(model, evidence, user) if user else float(score))
+        start = end
     return scores
 
 
@@ -116,7 +120,8 @@ def classify(model: Model, evidence: Sequence[Evidence], user: str = "") -> list
     if model.textbook:
         for one in evidence:
             terms, baseline = textbook_terms(model, one.slots)
-            scores.append(baseline + float(terms.sum()) + sum(value_scores(model, one).values()))
+            values = model.attributes.ratios(one.values)
+            scores.append(baseline + float(terms.sum()) + sum(values.values()))
     else:
         for start in range(0, len(evidence), _BATCH):
             batch = evidence[start : start + _BATCH]

@@ -12,11 +12,11 @@ from mailnb.plugin.evidence import Slots
 from mailnb.plugin.hashing import SLOTS
 
 HAM, SPAM, WEIGHT = range(3)
-SHAPE = (SLOTS, 3)
-TABLE_BYTES = SLOTS * 12
+SHAPE = (SLOTS, 4)  # one column is spare: numpy fetches rows of 16 bytes twice as fast as of 12
+TABLE_BYTES = SLOTS * 16
 QUANTUM = 2.0**-12
 _LARGEST_STEP = 256.0
-_ROW = np.dtype((np.void, 12))
+_ROW = np.complex128
 
 
 def quantised(steps: NDArray[np.floating]) -> NDArray[np.float16]:

@@ -9,12 +9,10 @@ import numpy as np
 from mailnb.bayes.corrected import implicit_move
 from mailnb.model.focusing import distinctive_steps, focus
 from mailnb.model.scoring import (
-    FIRST_GAIN,
     VALUE_SCALE,
     Tokens,
     corrected_scores,
     field_sums,
-    gain,
     look_up,
 )
 from mailnb.model.state import Effect, Lesson, Model
@@ -88,11 +86,12 @@ class _Direction:
     def __init__(self, model: Model, evidence: Evidence, tokens: Tokens) -> None:
         self._model, self._evidence = model, evidence
         sizes, scales = evidence.sizes, evidence.scales
-        ratios = zip(evidence.fields, scales, field_sums(tokens.ratios, sizes), strict=True)
+        ratio_sums, emphasis_sums = field_sums(sizes, tokens.ratios, tokens.emphasis)
+        ratios = zip(evidence.fields, scales, ratio_sums, strict=True)
         self._slopes = {key: scale * ratio for key, scale, ratio in ratios}
         for key, ratio in model.attributes.ratios(evidence.values).items():
             self._slopes[key] = VALUE_SCALE * ratio
-        emphasis = zip(scales, field_sums(tokens.emphasis, sizes), strict=True)
+        emphasis = zip(scales, emphasis_sums, strict=True)
         weight_reach = _WEIGHT_RATE * sum(scale * total for scale, total in emphasis)
         gain_reach = _GAIN_RATE * sum(slope * slope for slope in self._slopes.values())
         self._reach = weight_reach + gain_reach
@@ -106,7 +105,7 @@ class _Direction:
         gradient = move / self._reach
         gains = {}
         for key, slope in self._slopes.items():
-            excess = gain(self._model, key) - FIRST_GAIN
+            excess = self._model.totals.gains.get(key, 0.0)
             step = _GAIN_RATE * gradient * slope - _GAIN_DECAY * abs(gradient) * excess
             step = min(max(step, -_LARGEST_GAIN_STEP), _LARGEST_GAIN_STEP)
             if step := round(step / QUANTUM) * QUANTUM:

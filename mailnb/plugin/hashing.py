@@ -7,9 +7,9 @@ goes in, must raise HASH_VERSION. That changes every fingerprint, and `status` a
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import accumulate, pairwise
-from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
@@ -20,14 +20,21 @@ SLOT_BITS = 22
 SLOTS = 1 << SLOT_BITS
 
 _PADDING = b" " * 8
-_MIX = [np.uint64(odd) for odd in (0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0xD6E8FEB86659FD93)]
+_MIX = [
+    np.array(odd, np.uint64) for odd in (0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0xD6E8FEB86659FD93)
+]
+_ONE, _BEYOND_SLOT = np.array(1, np.uint64), np.array(63 - SLOT_BITS, np.uint64)
 _UNUSED_BITS = np.array([0, 56, 48, 40, 32, 24, 16, 8, 0], np.uint64)  # of a word, by its length
+
+# Freeing one large block makes glibc keep smaller ones for reuse. Otherwise it hands each batch's
+# arrays back to the kernel, and a tenth of all time goes on faulting them in again.
+np.empty(16 << 20, np.uint8)
 
 Hashes = NDArray[np.uint64]
 Offsets = NDArray[np.intp]
 
 
-class Piece(NamedTuple):
+class Piece(Struct, gc=False):
     """One field of one message: a list of ready tokens, or bytes to cut into grams or words."""
 
     key: str
@@ -38,47 +45,43 @@ class Piece(NamedTuple):
 
 def distinct_slots(pieces: Sequence[Piece]) -> list[bytes]:
     """Each piece's slots, sorted and without repeats, packed as `Evidence.tokens` holds them."""
-    order = sorted(range(len(pieces)), key=lambda number: not pieces[number].gram)
-    slots, edges = all_slots([pieces[number] for number in order])
+    slots, edges = all_slots(pieces)
     for start, end in pairwise(edges):
-        slots[start:end].sort()
+        if end - start > 1:
+            slots[start:end].sort()
     keep = np.empty(len(slots) + 1, bool)
     np.not_equal(slots[1:], slots[:-1], out=keep[1:-1])
-    keep[edges] = True
+    bounds = np.array(edges)
+    keep[bounds] = True
     places = (keep[:-1] & (slots < SLOTS)).nonzero()[0]
     packed = slots.take(places).tobytes()
-    result = [b""] * len(pieces)
-    kept_edges = (places.searchsorted(edges) * SLOT_BYTES).tolist()
-    for number, (start, end) in zip(order, pairwise(kept_edges), strict=True):
-        result[number] = packed[start:end]
-    return result
+    ends = (places.searchsorted(bounds) * SLOT_BYTES).tolist()
+    return [packed[start:end] for start, end in pairwise(ends)]
 
 
 def all_slots(pieces: Sequence[Piece]) -> tuple[Slots, list[int]]:
-    """Every token's slot in the order of the text, and where each piece begins. Grams come first.
+    """Every token's slot in the order of the text, and where each piece begins.
 
     Words alternate with pairs. Grams get one bit more than a slot has, so that half of them land
     past the table's end: that is the half to leave out.
     """
-    texts = [text for _, text, gram, _ in pieces if not gram and isinstance(text, bytes)]
+    texts = [one.content for one in pieces if not one.gram and isinstance(one.content, bytes)]
     words = iter(_words_and_pairs(texts) if texts else ())
-    raw: list[Hashes] = []
-    sampled = 0
-    for _, content, gram, _ in pieces:
+    hashes: list[Hashes] = []
+    for piece in pieces:
+        content, gram = piece.content, piece.gram
         if not isinstance(content, bytes):
-            raw.append(np.array(list(map(xxh3_64_intdigest, content)), np.uint64))
+            salt = int(_multiplier(piece.key, 0))
+            hashes.append(np.array([xxh3_64_intdigest(one, salt) >> 1 for one in content], "u8"))
         elif gram:
-            raw.append(_eight_bytes_at(content + _PADDING, max(len(content) - gram + 1, 0)))
-            sampled += len(raw[-1])
+            grams = _eight_bytes_at(content + _PADDING, max(len(content) - gram + 1, 0))
+            hashes.append(grams * _multiplier(piece.key, gram))
         else:
-            raw.append(next(words))
-    edges = list(accumulate(map(len, raw), initial=0))
-    hashes = np.empty(edges[-1], np.uint64)
-    for piece, values, start in zip(pieces, raw, edges, strict=False):
-        np.multiply(values, _multiplier(piece.key, piece.gram), hashes[start : start + len(values)])
-    hashes[:sampled] >>= 63 - SLOT_BITS
-    hashes[sampled:] >>= 64 - SLOT_BITS
-    return hashes.astype("<u4"), edges
+            hashes.append(next(words) * _multiplier(piece.key, 0) >> _ONE)
+    edges = list(accumulate(map(len, hashes), initial=0))
+    slots = np.concatenate(hashes) if hashes else np.empty(0, np.uint64)
+    slots >>= _BEYOND_SLOT
+    return slots.astype("<u4"), edges
 
 
 def word_spans(text: bytes) -> tuple[Offsets, Offsets]:

@@ -5,10 +5,10 @@ else than is described here loses its evidence for that message, and nothing mor
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import pluggy
+from msgspec import Struct
 
 from mailnb.mail.message import Message
 
@@ -16,8 +16,7 @@ hookspec = pluggy.HookspecMarker("mailnb")
 hookimpl = pluggy.HookimplMarker("mailnb")
 
 
-@dataclass(slots=True)
-class Words:
+class Words(Struct, gc=False):
     """Each word of `text`, and each pair of neighbours. A Chinese character counts as a word.
 
     A `str` is prose, and passes through `mailnb_rewrite` first; `bytes` do not. `weight` is the
@@ -28,8 +27,7 @@ class Words:
     weight: float = 0.2
 
 
-@dataclass(slots=True)
-class Grams:
+class Grams(Struct, gc=False):
     """Runs of `size` bytes (2 to 8) of `text`. They overlap so much that a fixed half is kept."""
 
     text: str | bytes
@@ -50,7 +48,10 @@ class Event(NamedTuple):
 
 @hookspec
 def mailnb_tokens(message: Message, options: Any) -> Tokens | Mapping[str, Tokens] | None:
-    """One field of tokens, or several by name. A token counts once in a message."""
+    """One field of tokens, or several by name. A token counts once in a message.
+
+    A field named "sender" holds one token that says who wrote: see `model.focusing`.
+    """
 
 
 @hookspec

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import threading
 import time
 from collections.abc import Iterable, Mapping
 from itertools import islice
@@ -37,7 +36,6 @@ class Plugins:
         self.names = [plugin.name for plugin in self._plugins]
         # Byte 0 is 1 + the index of the running plugin, so that a watchdog can tell which one hung.
         self.marker: Any = bytearray(1)
-        self._main_thread = threading.main_thread().ident
         self.unloaded = [plugin.name for plugin in self._plugins if plugin.fault]
         self.faults: dict[str, str] = {}
         self._logged: dict[str, float] = {}
@@ -83,13 +81,13 @@ class Plugins:
         tokens = iter(distinct_slots([piece for pieces, _ in batch for piece in pieces]))
         for pieces, values in batch:
             fields, sizes, scales, packed = [], [], [], []
-            for (key, content, _, weight), slots in zip(pieces, tokens, strict=False):
-                if size := len(slots) // SLOT_BYTES:
-                    cut = isinstance(content, bytes)
+            for piece in pieces:
+                if size := len(slots := next(tokens)) // SLOT_BYTES:
+                    cut = isinstance(piece.content, bytes)
                     imagined = _IMAGINED_CUT_TOKENS if cut else _IMAGINED_PLAIN_TOKENS
-                    fields.append(key)
+                    fields.append(piece.key)
                     sizes.append(size)
-                    scales.append(weight / (size + imagined))
+                    scales.append(piece.weight / (size + imagined))
                     packed.append(slots)
             evidence.append(Evidence(fields, sizes, scales, b"".join(packed), values))
         return evidence
@@ -97,7 +95,7 @@ class Plugins:
     def pieces_and_values(self, message: Message) -> tuple[list[Piece], Values]:
         pieces: list[Piece] = []
         values: Values = {}
-        marker = self._marker()
+        marker = self.marker
         for number, plugin, kind, hook in self._calls:
             marker[0] = number
             try:
@@ -113,7 +111,7 @@ class Plugins:
         return pieces, values
 
     def observe(self, event: Event) -> None:
-        marker = self._marker()
+        marker = self.marker
         for number, plugin in self._observers:
             marker[0] = number
             try:
@@ -128,15 +126,11 @@ class Plugins:
             self._fingerprint(plugin, prose) for plugin in self._plugins for prose in (False, True)
         }
 
-    def _marker(self) -> Any:
-        """The watchdog watches the main thread, whose mark no other may wipe out."""
-        return self.marker if threading.get_ident() == self._main_thread else bytearray(1)
-
     def _implementing(self, hook: str) -> list[tuple[int, Plugin]]:
         return [pair for pair in enumerate(self._plugins, 1) if hook in pair[1].hooks]
 
     def _pieces(self, plugin: Plugin, result: Any) -> list[Piece]:
-        if isinstance(result, Words | Grams | list) or not isinstance(result, Mapping):
+        if not isinstance(result, (dict, Mapping)):
             return [self._piece(plugin, "tokens", result)]
         if len(result) > MOST_NAMES:
             raise ValueError(f"more than {MOST_NAMES} fields")
@@ -149,7 +143,7 @@ class Plugins:
             text, gram = tokens.text, tokens.size
             if type(gram) is not int or not 2 <= gram <= 8:
                 raise ValueError(f"a gram has 2 to 8 bytes, not {gram!r}")
-        elif isinstance(tokens, str | bytes):
+        elif isinstance(tokens, (str, bytes)):
             raise TypeError("tokens are a list of strings, not one string")
         else:
             ready = [_encode(token) for token in islice(tokens, MOST_TOKENS)]
@@ -163,7 +157,7 @@ class Plugins:
         return Piece(self._key(plugin, name, prose), text[:MOST_TOKENS], gram, float(tokens.weight))
 
     def _rewrite(self, text: str) -> str:
-        marker = self._marker()
+        marker = self.marker
         running = marker[0]
         for number, plugin in self._rewriters:
             marker[0] = number
@@ -185,7 +179,7 @@ class Plugins:
             if numeric:
                 if math.isfinite(value):
                     values[self._key(plugin, name)] = float(value)
-            elif isinstance(value, str | int):
+            elif isinstance(value, (str, int)):
                 text = str(value)[:_LONGEST_VALUE]
                 values[self._key(plugin, name)] = text if text.isascii() else ascii(text)[1:-1]
             else:

@@ -175,12 +175,14 @@ class Database:
 
     def _prepare(self) -> None:
         with self.read() as connection:
-            if self._has_schema(connection):
-                return
-        if self.path:
+            ready = self._has_schema(connection)
+            journal = self.path and connection.exec_driver_sql("PRAGMA journal_mode").scalar()
+        if self.path and journal != "wal":  # new, or copied by SQLite's own tools
             with self._connected() as connection, self._turn(self.path, PATIENCE):
                 connection.exec_driver_sql("PRAGMA page_size = 16384")
                 connection.exec_driver_sql("PRAGMA journal_mode = WAL").close()
+        if ready:
+            return
         with self.write() as connection:
             if not self._has_schema(connection):
                 schema.metadata.create_all(connection)

@@ -57,12 +57,8 @@ lessons = Table(
     Column("effect", LargeBinary, nullable=False),  # MessagePack of model.state.Effect
     Index("lessons_by_identity", "identity"),
 )
-Index(
-    "lessons_undone",
-    lessons.c.undone,
-    sqlite_where=lessons.c.undone.is_not(None),
-    postgresql_where=lessons.c.undone.is_not(None),
-)
+# Partial on SQLite alone: naming PostgreSQL here would import its dialect at every start.
+Index("lessons_undone", lessons.c.undone, sqlite_where=lessons.c.undone.is_not(None))
 
 # Apart from `lessons`, so that listing or replaying those need not read or rewrite these.
 evidence = Table(

@@ -1,0 +1,205 @@
+"""What users notice of the model, on sample mail and, where it is at hand, on public mail."""
+
+import random
+import re
+
+import numpy as np
+import pytest
+
+from mailnb.config import Settings
+from mailnb.config.model import ModelSettings, StoreSettings
+from mailnb.filter import Filter, Outcome, Teaching
+from mailnb.sandbox import Sandbox
+from mailnb.setup.samples import quiet_spam, sample, samples
+
+UNRELATED = [raw for _, raw in samples(30, start=500)]
+OTHER = {"ham": "spam", "spam": "ham"}
+
+
+def labels(model, mails, user=None):
+    return [verdict.label for verdict in model.classify_many(mails, user)]
+
+
+def issue(number):
+    chance = random.Random(number)
+    news = " ".join(chance.choices(re.findall(r"[a-z]+", sample("ham", number).decode()), k=120))
+    return (
+        f"From: Garden club <news@garden.example>\nList-Id: <news.garden.example>\n"
+        f"Message-ID: <{number}@garden.example>\nSubject: Garden news {number}\n\n{news}\n"
+        "You get this as a member of the garden club.\n"
+    ).encode()
+
+
+@pytest.fixture(scope="module")
+def corpus(public_corpus):
+    """The SpamAssassin corpus, shuffled, as digests with their labels."""
+    folder = public_corpus("spamassassin")
+    rows = [line.split() for line in (folder / "index").read_text().splitlines()]
+    random.Random(0).shuffle(rows)
+    digests = Sandbox(Settings()).plugins.digest((folder / path).read_bytes() for _, path in rows)
+    return list(zip(digests, (label for label, _ in rows), strict=True))
+
+
+def mistakes(classify, mails):
+    """Mail on the wrong side of the spam threshold."""
+    return sum(
+        (classify(one.evidence).label == "spam") != (label == "spam") for one, label in mails
+    )
+
+
+def test_it_is_unsure_until_it_knows_a_few_of_each_class(tmp_path):
+    with Filter.open(tmp_path / "db") as model:
+        assert model.classify(b"") == ("unsure", 0.5, 0.0, 5.0)
+        model.learn_many(Teaching(sample("spam", number), "spam") for number in range(20))
+        model.learn(sample("ham", 0), "ham")
+        assert set(labels(model, UNRELATED)) == {"unsure"}
+        assert model.status().missing == "needs 4 more ham to learn from"
+        model.learn_many(Teaching(sample("ham", number), "ham") for number in range(20))
+        assert model.status().missing is None
+        assert labels(model, UNRELATED) == ["ham", "spam"] * 30
+
+
+@pytest.mark.parametrize("user", [None, "user@example.com"])
+def test_one_correction_flips_a_message_and_its_twins_alone(taught, user):
+    twins, before = [quiet_spam(number) for number in range(6)], labels(taught, UNRELATED, user)
+    assert "spam" not in labels(taught, twins, user)
+    taught.learn(twins[0], "spam", user)
+    assert set(labels(taught, twins, user)) == {"spam"}
+    assert labels(taught, UNRELATED, user) == before
+    assert taught.learn(twins[0], "ham", user) == Outcome.REPLACED
+    assert set(labels(taught, twins, user)) == {"ham"}
+
+
+@pytest.mark.parametrize(
+    "raw",
+    [
+        b"",
+        b"Subject:\n\n",
+        b"Content-Type: application/pdf\nContent-Transfer-Encoding: base64\n\nJVBERi0=\n",
+        b"Subject: big\n\n" + b"lorem ipsum dolor\n" * 2_900_000,
+    ],
+    ids=["nothing", "empty", "lone PDF", "50 MB"],
+)
+def test_any_message_can_be_learned_without_moving_other_mail(taught, raw):
+    before = [verdict.score for verdict in taught.classify_many(UNRELATED)]
+    taught.learn(raw, "spam")
+    assert taught.classify(raw).label == "spam"
+    assert [verdict.score for verdict in taught.classify_many(UNRELATED)] == pytest.approx(
+        before, abs=1
+    )
+
+
+def test_two_users_disagree_about_a_newsletter(taught):
+    for number in range(10):
+        taught.learn(issue(number), "ham", "reader@example.com", confirmation=True)
+    for number in (10, 11):
+        taught.learn(issue(number), "spam", "Critic+news@Example.com")
+    later = [issue(number) for number in range(20, 30)]
+    assert set(labels(taught, later, "critic@example.com")) == {"spam"}
+    assert set(labels(taught, later, "reader@example.com")) == {"ham"}
+    assert labels(taught, UNRELATED, "critic@example.com") == ["ham", "spam"] * 30
+    assert taught.classify(later[0], "new@example.com") == taught.classify(later[0])
+
+
+def test_one_junked_forgery_does_not_junk_the_real_sender(taught):
+    sender = re.search(rb"From: .*\n", real := sample("ham", 700))[0]
+    taught.learn(re.sub(rb"From: .*\n", sender, quiet_spam(1)), "spam", "user@example.com")
+    assert taught.classify(real, "user@example.com").label == "ham"
+
+
+@pytest.mark.parametrize("kind", ["corrected", "multinomial", "bernoulli"])
+@pytest.mark.parametrize("user", [None, "user@example.com"])
+def test_every_kind_reads_the_same_lessons_and_explains_its_score(taught, kind, user):
+    taught.learn(quiet_spam(1), "spam", "user@example.com")
+    with Filter.open(taught.database.url, Settings(model=ModelSettings(kind))) as model:
+        assert labels(model, UNRELATED) == ["ham", "spam"] * 30
+        why = model.explain(quiet_spam(2), user)
+        assert why.verdict == model.classify(quiet_spam(2), user)
+    for parts in ([reason.weight for reason in why.reasons], why.by_plugin.values()):
+        assert sum(parts) + why.baseline == pytest.approx(why.verdict.score, abs=1e-3)
+    assert ("text", "register.") in {(reason.plugin, reason.text) for reason in why.reasons}
+    assert any(reason.text.startswith("From: ") for reason in why.reasons)
+
+
+@pytest.mark.parametrize("charset", ["utf-8", "koi8-r", "windows-1251"])
+def test_russian_taught_in_utf8_is_known_in_any_charset(public_corpus, tmp_path, charset):
+    def mail(line, charset):
+        return f"Content-Type: text/plain; charset={charset}\n\n{line}".encode(charset, "ignore")
+
+    folder = public_corpus("russian")
+    lines = {label: (folder / f"{label}-samples.txt").read_text().splitlines() for label in OTHER}
+    with Filter.open(tmp_path / "db") as model:
+        model.learn_many(
+            Teaching(mail(line, "utf-8"), label) for label in lines for line in lines[label][::2]
+        )
+        ham, spam = (
+            np.array([model.classify(mail(line, charset)).score for line in lines[label][1::2]])
+            for label in ("ham", "spam")
+        )
+    assert (spam[:, None] > ham).mean() > 0.97
+    assert ham.max() < 5
+
+
+def test_tens_of_lessons_are_useful(corpus):
+    sandbox = Sandbox(Settings())
+    for digest, label in corpus[:60]:
+        sandbox.learn(digest.evidence, label)
+    assert mistakes(sandbox.classify, corpus[-1000:]) < 200  # 310 of them are spam
+    assert mistakes(sandbox.classify, [one for one in corpus[-1000:] if one[1] == "ham"]) <= 2
+
+
+@pytest.mark.parametrize("one_by_one", [False, True])
+def test_one_class_after_the_other_ends_as_well_as_mixed(corpus, tmp_path, one_by_one):
+    known, new = corpus[: 600 if one_by_one else 3000], corpus[-1500:]
+    mixed = Sandbox(Settings())
+    for digest, label in known:
+        mixed.learn(digest.evidence, label)
+    for wanted in ("ham", "spam"):
+        with Filter.open(tmp_path / "db") as model:
+            lump = [Teaching(digest, label) for digest, label in known if label == wanted]
+            for batch in [[one] for one in lump] if one_by_one else [lump]:
+                model.learn_many(batch)
+    with Filter.open(tmp_path / "db") as model:
+        assert mistakes(stored(model).classify, new) <= 1.15 * mistakes(mixed.classify, new)
+
+
+def stored(model):
+    """Scores evidence that was read earlier by a filter's model."""
+    sandbox = Sandbox(Settings())
+    sandbox._model = model._replica.model
+    return sandbox
+
+
+@pytest.mark.parametrize("harm", ["teaches backwards", "junks the Inbox"])
+def test_one_user_in_twenty_cannot_spoil_it_for_the_others(corpus, harm):
+    theirs, known, new = corpus[:2000], corpus[2000:4000], corpus[4000:]
+    sandbox = Sandbox(Settings())
+    for number, (digest, label) in enumerate(known):
+        sandbox.learn(digest.evidence, label, user=f"user{number % 20}")
+    before = mistakes(lambda found: sandbox.classify(found, "user1"), new)
+    for digest, label in theirs:
+        if harm == "teaches backwards" or label == "ham":
+            sandbox.learn(digest.evidence, OTHER[label], user="user0")
+    assert mistakes(lambda found: sandbox.classify(found, "user1"), new) < 1.1 * before
+    assert sandbox.classify(digest.evidence, "user0") != sandbox.classify(digest.evidence, "user1")
+
+
+def test_a_personal_layer_holds_only_what_its_lessons_changed(taught):
+    taught.learn(sample("ham", 600), "ham", "content@example.com")
+    taught.learn(quiet_spam(1), "spam", "user@example.com")
+    [(user, layer)] = taught._replica.model.layers.items()
+    assert user == "user@example.com"
+    assert len(layer) <= 1 + sum(taught.plugins.read([quiet_spam(1)])[0].sizes)
+
+
+def test_old_lessons_age_out_within_the_budget(corpus, tmp_path):
+    known, new = corpus[:4500], corpus[4500:]
+    wrong = {}
+    for budget in (1000, 20):
+        with Filter.open(tmp_path / f"{budget}", Settings(store=StoreSettings(budget))) as model:
+            for start in range(0, len(known), 100):
+                model.learn_many(Teaching(*one) for one in known[start : start + 100])
+            wrong[budget], kept = mistakes(stored(model).classify, new), model.status().lessons
+    assert sum(kept.values()) < len(known) * 0.6
+    assert (tmp_path / "20").stat().st_size < 21e6
+    assert wrong[20] <= 1.15 * wrong[1000]

@@ -1,0 +1,197 @@
+"""The record of lessons, on SQLite and on PostgreSQL."""
+
+import itertools
+import threading
+import time
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from mailnb.filter import Filter, Outcome, Teaching
+from mailnb.setup.samples import quiet_spam, sample, samples
+from mailnb.store.schema import evidence, lessons
+from tests.interop.servers import PostgreSQL, wait_until
+
+FIRST, SECOND = "first@example.com", "second@example.com"
+PROBES = [quiet_spam(9), sample("ham", 900), sample("spam", 900)]
+MAILS = [quiet_spam(1), quiet_spam(2), sample("ham", 50), sample("spam", 50), b""]
+USERS = st.sampled_from([None, FIRST, SECOND])
+LABELS = st.sampled_from(["ham", "spam"])
+
+
+@pytest.fixture(scope="module")
+def postgresql():
+    with PostgreSQL() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def new_filter(request, tmp_path):
+    """Opens a fresh database that knows the samples, or the same one as `like`."""
+    numbers, opened = itertools.count(), []
+
+    def start(like=None, follow=False, **options):
+        if like:
+            where = like.where
+        elif request.param == "sqlite":
+            where = tmp_path / f"{next(numbers)}.db"
+        else:
+            where = request.getfixturevalue("postgresql").new_database()
+        opened.append(model := Filter.open(where, follow=follow, **options))
+        model.where = where
+        if not like:
+            model.learn_many(Teaching(raw, label) for label, raw in samples(20))
+        return model
+
+    yield start
+    for model in opened:
+        model.close()
+
+
+def scores(model):
+    return [
+        one.score for user in (None, FIRST, SECOND) for one in model.classify_many(PROBES, user)
+    ]
+
+
+def cells(model):
+    slots = np.concatenate([one.slots for one in model.plugins.read([*MAILS, *PROBES])])
+    return model._replica.model.table.take(slots).tobytes()
+
+
+def test_each_user_has_one_lesson_for_a_message(new_filter):
+    model, mail = new_filter(), sample("ham", 100)
+    assert model.learn(mail, "spam", FIRST, confirmation=True) == Outcome.DROPPED
+    assert model.learn(mail, "ham", FIRST, confirmation=True) == Outcome.LEARNED
+    assert model.learn(mail, "spam", FIRST) == Outcome.REPLACED
+    before = scores(model)
+    assert model.learn(mail.replace(b"\r\n", b"\n"), "spam", FIRST.upper()) == Outcome.KNOWN
+    assert model.learn(mail, "ham", FIRST, confirmation=True) == Outcome.DROPPED
+    assert scores(model) == before
+    assert model.learn(mail, "ham", SECOND) == Outcome.LEARNED
+    assert model.status().lessons == {"ham": 21, "spam": 21}
+    assert [model.forget(mail, user) for user in (None, FIRST, FIRST)] == [False, True, False]
+    flips = [Teaching(quiet_spam(1), label) for label in ("spam", "spam", "ham")]
+    assert model.learn_many(flips) == [Outcome.LEARNED, Outcome.KNOWN, Outcome.REPLACED]
+    assert model.learn_many([Teaching(mail, "spam", None, True, keep=True)]) == [Outcome.LEARNED]
+
+
+def test_learning_then_forgetting_restores_everything(new_filter):
+    model = new_filter()
+    other = new_filter(like=model)
+
+    @settings(max_examples=30)
+    @given(
+        st.lists(st.tuples(st.sampled_from(MAILS[1:]), LABELS | st.none(), USERS, st.booleans())),
+        st.lists(LABELS, min_size=1, max_size=2),
+        USERS,
+    )
+    def check(steps, labels, user):
+        for mail, label, teacher, confirmation in steps:
+            model.learn(mail, label, teacher, confirmation) if label else model.forget(
+                mail, teacher
+            )
+        before = cells(model), model.status().lessons, scores(model)
+        for label in labels:
+            model.learn(MAILS[0], label, user)
+        other.status()
+        assert (cells(other), scores(other)) == (cells(model), scores(model))
+        model.forget(MAILS[0], user)
+        assert (cells(model), model.status().lessons, scores(model)) == before
+
+    check()
+    assert scores(new_filter(like=model)) == scores(model)
+
+
+def test_history_says_who_taught_what(new_filter):
+    model, started = new_filter(), time.time()
+    before = model.classify(MAILS[0], FIRST).score
+    model.learn(MAILS[0], "spam", FIRST, origin="INBOX -> Junk\x1b\0")
+    [entry] = model.history(FIRST)
+    assert entry.when >= started
+    assert (entry.user, entry.label, entry.origin) == (FIRST, "spam", "INBOX -> Junk\\x1b\\x00")
+    assert (entry.before, entry.after) == (before, model.classify(MAILS[0], FIRST).score)
+    assert [(day.to_spam, day.to_ham) for day in model.status().days] == [(1, 0)]
+
+
+def test_forgetting_a_user_leaves_the_model_they_never_taught(new_filter):
+    model, without = new_filter(), new_filter()
+    follower = new_filter(like=model, follow=True)
+    for number, mail in enumerate(MAILS):
+        model.learn(mail, "ham" if number % 2 else "spam", FIRST)
+        for each in (model, without):
+            each.learn(mail, "spam", SECOND)
+    model.forget(MAILS[0], FIRST)
+    assert model.forget_user("First+tag@example.com") == len(MAILS) - 1
+    assert scores(model) == scores(without)
+    wait_until(lambda: scores(follower) == scores(without))
+    with model.database.read() as connection:
+        assert [len(connection.execute(t.select()).all()) for t in (lessons, evidence)] == [45, 45]
+    if path := model.database.path:
+        assert not any(FIRST.encode() in file.read_bytes() for file in path.parent.iterdir())
+
+
+def test_forgetting_an_afternoon_brings_back_what_it_replaced(new_filter):
+    model, without = new_filter(), new_filter()
+    for each in (model, without):
+        each.learn(MAILS[0], "spam", FIRST)
+    noon = time.time()
+    for label in ("ham", "spam", "ham"):
+        model.learn(MAILS[0], label, FIRST)
+    model.learn(sample("ham", 1), "spam")
+    model.learn(MAILS[1], "ham", SECOND)
+    assert model.forget_since(noon) == 3
+    assert scores(model) == scores(without) == scores(new_filter(like=model))
+    assert model.learn(MAILS[0], "spam", FIRST) == Outcome.KNOWN
+
+
+def test_forgetting_many_leaves_the_model_they_never_taught(new_filter):
+    model, without = new_filter(), new_filter()
+    wrong = [sample("ham", number) for number in range(100, 125)]
+    for mail in wrong:
+        model.learn(mail, "spam")
+    for each in (model, without):
+        each.learn(MAILS[0], "spam")
+    assert all(model.forget_many(wrong))
+    assert scores(model) == pytest.approx(scores(without))
+
+
+def test_a_batch_that_fails_changes_nothing(new_filter, monkeypatch):
+    model = new_filter()
+    before = cells(model), scores(model)
+    with monkeypatch.context() as patch:
+        patch.setattr("mailnb.store.activity.add_counts", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            model.learn_many([Teaching(MAILS[0], "spam", FIRST), Teaching(MAILS[1], "spam")])
+    assert (cells(model), scores(model)) == before
+    assert model.learn(MAILS[0], "spam", FIRST) == Outcome.LEARNED
+
+
+@pytest.mark.parametrize("sharing", [False, True])
+def test_concurrent_writers_and_readers_end_equal(new_filter, tmp_path, sharing):
+    (share := tmp_path / "share").mkdir()
+    options = {"follow": True, "share": share if sharing else None}
+    models = [new_filter(**options)]
+    models += [new_filter(like=models[0], **options) for _ in range(2)]
+
+    def write(model, user):
+        for number in range(30):
+            model.learn(quiet_spam(number % 7), "spam" if number % 3 else "ham", user)
+            if number % 10 == 0:
+                model.forget(quiet_spam(0), user)
+        model.retrain([])
+        model.learn(MAILS[2], "spam", user)
+
+    writers = [
+        threading.Thread(target=write, args=pair)
+        for pair in zip(models, (None, FIRST), strict=False)
+    ]
+    for writer in writers:
+        writer.start()
+    for writer in writers:
+        writer.join()
+    expected = scores(new_filter(like=models[0]))
+    wait_until(lambda: all(scores(model) == expected for model in models))
+    assert len(list(share.iterdir())) == sharing
