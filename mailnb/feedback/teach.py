@@ -5,6 +5,7 @@ A lesson stays on record until the model has it, so StoreError or a kill loses n
 
 import itertools
 import json
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -44,27 +45,34 @@ def with_mail(
     rows: Iterable[OwedRow], mailboxes: Mapping[int, Mailbox], on_error: OnError
 ) -> Iterator[Owed]:
     """Mail that has moved on is left out: the next survey finds it, or cancels its lesson."""
-    located = ((row, json.loads(row.location)) for row in rows if row.location)
-    broken = set()  # or a server that is down would get a new login for each message
-    for (key, handle), run in itertools.groupby(
-        located, lambda each: (each[0].mailbox, each[1][0])
-    ):
+    located = (row for row in rows if row.location)
+    broken: set[int] = set()  # or a server that is down would get a new login for each folder
+    while page := list(itertools.islice(located, BATCH_MESSAGES)):
+        # Opening an IMAP folder costs as much as its size, so read by folder and sort afterwards.
+        for batch in _batches(_read_by_folder(page, mailboxes, broken, on_error)):
+            yield from sorted(batch, key=lambda owed: (owed.row.date, owed.row.identity))
+
+
+def _read_by_folder(
+    rows: list[OwedRow], mailboxes: Mapping[int, Mailbox], broken: set[int], on_error: OnError
+) -> Iterator[Owed]:
+    folders: dict[tuple[int, str], dict[str, OwedRow]] = defaultdict(dict)
+    for row in rows:
+        handle, locator = json.loads(row.location)
+        folders[row.mailbox, handle][locator] = row
+    for (key, handle), wanted in folders.items():
         mailbox = mailboxes[key]
-        while key not in broken and (
-            wanted := {locator: row for row, (_, locator) in itertools.islice(run, BATCH_MESSAGES)}
-        ):
-            try:
-                for mail in mailbox.read(handle, list(wanted)):
-                    if isinstance(mail, Exception):
-                        on_error(mailbox, mail)
-                        continue
-                    row, message = wanted[mail.locator], Message(mail.raw)
-                    if message.identity == row.identity.hex():
-                        teaching = _teaching(row, message, mailbox.user)
-                        yield Owed(row, teaching, message, len(mail.raw))
-            except SourceError as error:
-                broken.add(key)
-                on_error(mailbox, error)
+        try:
+            for mail in () if key in broken else mailbox.read(handle, list(wanted)):
+                if isinstance(mail, Exception):
+                    on_error(mailbox, mail)
+                    continue
+                row, message = wanted[mail.locator], Message(mail.raw)
+                if message.identity == row.identity.hex():
+                    yield Owed(row, _teaching(row, message, mailbox.user), message, len(mail.raw))
+        except SourceError as error:
+            broken.add(key)
+            on_error(mailbox, error)
 
 
 def teach(model: Filter, lessons: Iterable[Owed]) -> Iterator[list[tuple[Teaching, Outcome]]]:
