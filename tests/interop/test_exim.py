@@ -1,10 +1,8 @@
 """Real Exim, configured from deploy/exim/, as a client of our spamd.
 
-Debian's Exim and Postfix packages exclude each other, so this runs only when the variable EXIM
-names an Exim program that has content scanning. docs/spamd.md says how to unpack one.
+Debian's Exim and Postfix packages exclude each other, so this uses the copy that .ci/run unpacks.
 """
 
-import os
 import re
 import subprocess
 from pathlib import Path
@@ -16,10 +14,9 @@ from mailnb.mail.message import Message
 from mailnb.setup.samples import quiet_spam
 from tests.frontends.sockets import HAM, SPAM, Running
 from tests.frontends.sockets import model as model
-from tests.interop.servers import public_folder, require_root
+from tests.interop.servers import public_folder, require, require_root
 
-pytestmark = pytest.mark.skipif("EXIM" not in os.environ, reason="EXIM names no program")
-
+EXIM = Path(__file__).parents[2] / "build" / "exim" / "usr" / "sbin" / "exim4"
 DEPLOY = Path(__file__).parents[2] / "deploy" / "exim"
 CONFIGURATION = """\
 primary_hostname = mx.example.org
@@ -47,7 +44,7 @@ def through_exim(server, raw, recipients=("user@example.org",), client="127.0.0.
         main = (DEPLOY / "main.conf").read_text().replace("7830", str(server.address))
         acl = acl or (DEPLOY / "acl_check_data.conf").read_text()
         (folder / "conf").write_text(CONFIGURATION.format(folder=folder, main=main, acl=acl))
-        exim = [os.environ["EXIM"], "-C", folder / "conf"]
+        exim = [require(str(EXIM)), "-C", folder / "conf"]
         envelope = ["EHLO client.example.net", "MAIL FROM:<sender@example.net>"]
         envelope += [*(f"RCPT TO:<{recipient}>" for recipient in recipients), "DATA", ""]
         session = "\r\n".join(envelope).encode() + raw + b".\r\nQUIT\r\n"
