@@ -47,7 +47,10 @@ class SmtpSettings:
         30.0, "How long the next hop may take to accept a connection and greet us.", least=0.1
     )
     relay_reply_seconds: float = setting(
-        300.0, "How long the next hop may take over any other step.", least=0.1
+        # RFC 5321 4.5.3.2.6: to give up sooner after the final dot is to risk a duplicate.
+        600.0,
+        "How long the next hop may take over any other step.",
+        least=0.1,
     )
 
     def __post_init__(self) -> None:

@@ -14,7 +14,6 @@ from dataclasses import dataclass
 from mailnb.errors import ConfigError
 
 _FORMS = "HOST:PORT, [IPV6]:PORT, unix:PATH, lmtp://HOST:PORT or lmtp:unix:PATH"
-_BACKLOG = 1024
 _BIND_REMEDIES = {
     errno.EADDRINUSE: "Stop the program that listens there, or choose another address.",
     errno.EACCES: "Choose a port above 1023 or a folder that this user can write.",
@@ -49,6 +48,14 @@ class Address:
             if host_is_sound and port.isdecimal() and len(port) <= 5 and int(port) <= 65535:
                 return cls(host=host, port=int(port), lmtp=lmtp)
         raise ConfigError(f"{text!r} is not an address. Write {_FORMS}.")
+
+    @classmethod
+    def of(cls, sock: socket.socket) -> "Address":
+        """Where a socket really listens."""
+        name = sock.getsockname()
+        if sock.family == socket.AF_UNIX:
+            return cls(path=os.fsdecode(name).replace("\0", "@"))
+        return cls(*name[:2])
 
     def __str__(self) -> str:
         if self.path:
@@ -85,7 +92,7 @@ class Address:
         try:
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             sock.bind(endpoint)
-            sock.listen(_BACKLOG)
+            sock.listen(socket.SOMAXCONN)
         except OSError:
             sock.close()
             raise
@@ -98,7 +105,7 @@ class Address:
         try:
             sock.bind(self.path)
             os.chmod(self.path, mode)  # before listen(), so nobody connects under looser rights
-            sock.listen(_BACKLOG)
+            sock.listen(socket.SOMAXCONN)
         except OSError:
             sock.close()
             raise

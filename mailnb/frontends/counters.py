@@ -6,13 +6,12 @@ Counting is one addition, with no lock: only the worker's event loop writes.
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from itertools import accumulate, product
-from typing import Literal
+from typing import Literal, get_args
 
 Frontend = Literal["smtp", "milter", "spamd"]
 Limit = Literal["size", "recipients", "connections", "client", "idle", "time", "memory"]
 
-_FRONTENDS = ("smtp", "milter", "spamd")
-_LIMITS = ("size", "recipients", "connections", "client", "idle", "time", "memory")
+_FRONTENDS, _LIMITS = get_args(Frontend), get_args(Limit)
 _RESULTS = {"2": "accepted", "4": "deferred", "5": "rejected"}
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 10.0, 60.0)
 

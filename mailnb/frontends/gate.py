@@ -1,7 +1,7 @@
 """What every front end shares: the verdict and policy, the limits' accounts, metrics and the log.
 
 Judging never raises: with no model, or on any fault, the message is `Unsure`. A Gate belongs to
-one event loop. `settings` and `model` may be replaced at any time, so read them at each use.
+one event loop. Its `model` may arrive late, so read that at each use.
 """
 
 import asyncio
@@ -47,6 +47,10 @@ class Decision(NamedTuple):
     """For the log: why the verdict is not the model's own."""
 
 
+NOT_JUDGED = Decision("unsure", 0.0, 0.0, "-", [], note="not-judged")
+"""For the log line of a message that a limit has refused."""
+
+
 class Gate:
     def __init__(
         self,
@@ -60,6 +64,8 @@ class Gate:
         self.counters = counters or Counters()
         self.connections = 0
         self.bytes_in_flight = 0
+        self.is_relieved = False
+        """Whether newer workers have taken over, so that nobody waits for this one to end."""
         self._log = log
         self._clients: dict[str, int] = {}
         self._quiet_until: dict[str, float] = {}
@@ -79,7 +85,7 @@ class Gate:
             note = "no-database"
         except Exception:
             note = "scoring-failed"
-            if self._is_news(note):
+            if self.is_news(note):
                 _logger.exception("Scoring failed, so the message passes as Unsure")
         self.counters.scoring_failed()
         threshold = self.settings.model.spam_threshold
@@ -127,7 +133,7 @@ class Gate:
             return await loop.run_in_executor(self._teacher, model.forget, raw, user)
         # Plugins run here on the loop, where the watchdog can tell which one hangs.
         (digest,) = model.plugins.digest([raw])
-        learn = partial(model.learn, digest, label, user, origin="spamd")  # type: ignore[arg-type]
+        learn = partial(model.learn, digest, label, user, origin="spamd")
         outcome = await loop.run_in_executor(self._teacher, learn)
         return outcome in (Outcome.LEARNED, Outcome.REPLACED)
 
@@ -203,10 +209,10 @@ class Gate:
     def limit_reached(self, limit: Limit, client: str = "") -> None:
         """Count and log a refusal. `admit` does so for its own two limits."""
         self.counters.limit_reached(limit)
-        if self._is_news(limit):
+        if self.is_news(limit):
             _logger.warning("Limit reached: %s, client=%s", limit, _quoted(client))
 
-    def _is_news(self, topic: str) -> bool:
+    def is_news(self, topic: str) -> bool:
         """True at most once in a while for each topic, so that a flood cannot fill the log."""
         now = time.monotonic()
         if now < self._quiet_until.get(topic, 0.0):

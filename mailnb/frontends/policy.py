@@ -13,6 +13,7 @@ from mailnb.mail.lines import header_end, to_crlf
 from mailnb.mail.message import Message
 
 _LONGEST_HEADER = 4096
+_LONGEST_BLOCK = 256 * 1024
 # Quoted strings and comments hold text chosen by the sender, such as "; dmarc=pass".
 _LEXEME = re.compile(r'\\.|[()";]|[^\\()";]+', re.DOTALL)
 _PROPERTY = re.compile(r"([\w.-]+)(?:/\d+)?\s*=\s*(\S+)")
@@ -21,7 +22,9 @@ _DOMAIN_PROPERTY = {"dmarc": "header.from", "dkim": "header.d", "spf": "smtp.mai
 
 
 def is_never_junk(message: Message, policy: PolicySettings) -> bool:
-    head = b"\n" + to_crlf(message.raw[: header_end(message.raw)])
+    if (end := header_end(message.raw, _LONGEST_BLOCK)) == _LONGEST_BLOCK:
+        return False
+    head = b"\n" + to_crlf(message.raw[:end])
     senders = _undecoded(head, b"from")
     if len(senders) != 1 or len(senders[0]) > _LONGEST_HEADER:
         return False

@@ -86,3 +86,7 @@ def test_the_list_is_refused_without_our_servers_name():
 def test_a_tag_cannot_add_a_header():
     with pytest.raises(ConfigError, match="subject_tag"):
         PolicySettings(subject_tag="[SPAM]\r\nBcc: a@example.com")
+
+
+def test_a_header_block_too_long_to_search_vouches_for_nobody():
+    assert not vouched(PASS, *["x" * 1000] * 300)

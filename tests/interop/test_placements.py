@@ -250,4 +250,4 @@ def test_postfix_that_does_not_expect_the_proxy_header_gets_no_mail(trained, dov
         return re.sub(r"  -o smtpd_(upstream_proxy|relay_restrictions).*\n", "", snippet)
 
     with placed("in-front", trained, dovecot, unaware) as site:
-        assert site.proxy.connect().say("EHLO client.example.net").startswith("421")
+        assert site.proxy.connect().say("EHLO client.example.net").startswith("451")

@@ -9,9 +9,11 @@ import socket
 from time import monotonic
 
 from mailnb.frontends.counters import Limit
+from mailnb.frontends.gate import NOT_JUDGED
 from mailnb.frontends.milter import wire
 from mailnb.frontends.milter.transaction import MOST_FORGED_HEADERS, Transaction
 from mailnb.frontends.milter.wire import BODY, END, HEADER, MACROS, ProtocolError
+from mailnb.frontends.refusals import NO_ROOM, REJECTED, TOO_LARGE
 from mailnb.frontends.session import Session, SessionListener
 from mailnb.text import printable
 
@@ -19,7 +21,9 @@ _logger = logging.getLogger(__name__)
 
 # A mail server keeps one connection for a whole SMTP session, and if we close it, that session's
 # next message goes unfiltered. So a quiet one gets this long to end by itself when we stop.
+# After a reload nobody is waiting, and it gets all of serve.drain_seconds.
 _DRAIN_GRACE_SECONDS = 3.0
+_TOO_MANY_FORGERIES = b"552 5.3.4 Too many X-Spam headers"
 
 
 class MilterSession(Session):
@@ -67,7 +71,7 @@ class MilterSession(Session):
         # We hear nothing while the SMTP client thinks or uploads, however long that takes.
         self.enforce_time_limits(now, expecting=not self._terms or bool(self._reader.pending))
         quiet = not self._message and now - self.heard_at > _DRAIN_GRACE_SECONDS
-        if quiet and self.listener.draining:
+        if quiet and self.listener.draining and not self.gate.is_relieved:
             self.transport.abort()
 
     def _serve(self, packets: list[bytes], replies: list[bytes]) -> bool:
@@ -127,12 +131,12 @@ class MilterSession(Session):
         return self._message
 
     def _answer(self, message: Transaction) -> list[bytes]:
-        if reply := self._limit_refusal(message):
-            return [wire.refusal(reply)]
-        decision = self.gate.judge(message.content(), message.recipients)
-        if decision.reject:
-            reply = "550 5.7.1 Message rejected as spam"
-            packets = [wire.refusal(reply)]
+        decision = NOT_JUDGED
+        if not (refusal := self._limit_refusal(message)):
+            decision = self.gate.judge(message.content(), message.recipients)
+        if refusal := REJECTED if decision.reject else refusal:
+            reply = refusal.decode().rstrip()
+            packets = [wire.refusal(refusal)]
         else:
             # Postfix names the queue ID at the end of the message, and Sendmail at MAIL.
             queue_id = wire.queue_id(self._macros) or wire.queue_id(self._mail_macros)
@@ -150,14 +154,14 @@ class MilterSession(Session):
         )
         return packets
 
-    def _limit_refusal(self, message: Transaction) -> str:
+    def _limit_refusal(self, message: Transaction) -> bytes | None:
         limits = self.gate.settings.limits
         if limits.refuse_oversize and message.size > limits.message_bytes:
-            reply = "552 5.3.4 Message too big"
+            reply = TOO_LARGE
         elif len(message.forged) > MOST_FORGED_HEADERS:
-            reply = "552 5.3.4 Too many X-Spam headers"
+            reply = _TOO_MANY_FORGERIES
         else:
-            return "452 4.3.1 Out of memory, try again later" if message.abandoned else ""
+            return NO_ROOM if message.abandoned else None
         self.gate.limit_reached("size", self._client)
         return reply
 

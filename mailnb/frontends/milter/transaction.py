@@ -37,7 +37,8 @@ class Transaction:
             name, value, _ = packet[1:].split(b"\0")
         except ValueError:
             raise wire.ProtocolError("a header is not a name and a value") from None
-        if is_spam_header(name) and len(self.forged) <= MOST_FORGED_HEADERS:
+        if is_spam_header(name) and len(self.forged) <= MOST_FORGED_HEADERS and not self.abandoned:
+            self.held += len(name) + _PIECE_OVERHEAD
             self.forged.append(name)
         line = name + self._colon + value
         if self.size < self._limit:
@@ -55,7 +56,7 @@ class Transaction:
         """Let go of what is held, and hold no more."""
         self.abandoned = True
         self.held = self._limit = 0
-        self._header_lines, self._body = [], []
+        self._header_lines, self._body, self.forged = [], [], []
 
     def content(self) -> bytes:
         # Folded headers arrive with bare LFs, which the filter reads as it does CRLF.

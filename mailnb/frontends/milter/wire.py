@@ -101,9 +101,9 @@ def change_header(name: bytes, occurrence: int, value: bytes) -> bytes:
     return _packet(b"m%b%b\0%b\0" % (_NUMBER.pack(occurrence), name, value))
 
 
-def refusal(reply: str) -> bytes:
+def refusal(reply: bytes) -> bytes:
     """Have the server answer its client with this 4xx or 5xx line (SMFIR_REPLYCODE)."""
-    return _packet(b"y%b\0" % reply.encode())
+    return _packet(b"y%b\0" % reply.rstrip())
 
 
 def first_string(packet: bytes) -> str:

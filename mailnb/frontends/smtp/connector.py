@@ -5,7 +5,6 @@ declines it, there is no connection, only a LinkError.
 """
 
 import asyncio
-import logging
 import socket
 import time
 from functools import partial
@@ -18,13 +17,10 @@ from mailnb.frontends.smtp.peers import Client
 from mailnb.frontends.smtp.tls import verifying_context
 from mailnb.text import printable
 
-_logger = logging.getLogger(__name__)
-
 # As short as Postfix's own connection cache, because an idle connection occupies a server process.
 _SPARE_SECONDS = 2.0
 # A server may take up a new configuration only with a new connection.
 _OLDEST_SPARE_SECONDS = 60.0
-_QUIET_SECONDS = 10.0
 _PROBE_CLIENT = Client("192.0.2.1", 1025)  # RFC 5737: an address that nobody has
 
 
@@ -41,7 +37,6 @@ class Connector:
             raise ConfigError("TLS over a Unix socket needs a name: set smtp.relay_tls_name.")
         self._spare: list[Hop] = []
         self._keeps_spares = not self.hands_over
-        self._problem, self._quiet_until = "", 0.0
 
     def take_spare(self) -> Hop | None:
         while self._spare:
@@ -64,13 +59,6 @@ class Connector:
         self._keeps_spares = False
         while hop := self.take_spare():
             hop.quit()
-
-    def complain(self, error: LinkError) -> None:
-        """Log an outage when it changes and now and then, not for every client that meets it."""
-        now = time.monotonic()
-        if str(error) != self._problem or now >= self._quiet_until:
-            self._problem, self._quiet_until = str(error), now + _QUIET_SECONDS
-            _logger.warning("The next hop, %s, %s", self.address, error)
 
     async def connect(self, client: Client, helo: str) -> Hop:
         """Open a new connection on behalf of a client that calls itself `helo`."""

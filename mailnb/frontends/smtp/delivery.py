@@ -5,22 +5,22 @@ the rest streams through. After a refusal or a broken link, the rest is read and
 SMTP has no way to answer before the final dot.
 """
 
+import asyncio
 import io
 import time
 from collections.abc import Sequence
 
-from mailnb.frontends.gate import Decision, Gate
+from mailnb.frontends.gate import NOT_JUDGED, Gate
+from mailnb.frontends.refusals import NO_ROOM, REJECTED, TOO_LARGE
+from mailnb.frontends.smtp.forgeries import ForgeryFilter
 from mailnb.frontends.smtp.hop import LinkError, quote
 from mailnb.frontends.smtp.relay import Relay
 from mailnb.mail.stamp import restamp
 
-TOO_LARGE = b"552 5.3.4 Message too large\r\n"
 LINK_FAILED = b"451 4.4.2 The link to the next hop failed; please try again later\r\n"
 
-_NO_ROOM = b"452 4.3.1 Too much mail in flight; please try again later\r\n"
-_ENDLESS_HEADER = b"452 4.3.4 Message header too large to check\r\n"
-_REJECTED = b"550 5.7.1 Message rejected as spam\r\n"
-_NOT_JUDGED = Decision("unsure", 0.0, 0.0, "-", [], note="not-judged")
+# The most to stamp in one step. Millions of header lines at once would stall other sessions.
+_STEP = 256 * 1024
 
 
 class Delivery:
@@ -34,7 +34,8 @@ class Delivery:
         # BytesIO grows in place and gives up its buffer without a copy.
         self._held: io.BytesIO | None = io.BytesIO()
         self._size = self._reserved = 0
-        self._decision = _NOT_JUDGED
+        self._decision = NOT_JUDGED
+        self._forgeries: ForgeryFilter | None = None
         self._refusal: bytes | None = None
         self._outcome = ""
         self._completed: float | None = None
@@ -55,7 +56,7 @@ class Delivery:
                 await self._send_held(self._held, is_whole=False)
                 content = content[room:]
             if not self._refusal:
-                await self._relay.write(content)
+                await self._stream(content)
         except LinkError as error:
             self._fail(error)
 
@@ -67,6 +68,8 @@ class Delivery:
             if self._held is not None:
                 await self._send_held(self._held, is_whole=True)
             if not self._refusal:
+                if self._forgeries:
+                    await self._relay.write(self._forgeries.end())
                 replies = await self._relay.finish(count, otherwise=LINK_FAILED)
                 self._outcome = quote(max(replies))
                 return replies
@@ -94,21 +97,28 @@ class Delivery:
             self._reserved += held.write(content)
         else:
             self._gate.limit_reached("memory", self._client)
-            self._refuse(_NO_ROOM)
+            self._refuse(NO_ROOM)
 
     async def _send_held(self, held: io.BytesIO, *, is_whole: bool) -> None:
         raw = held.getvalue()
         self._decision = decision = self._gate.judge(raw, self._recipients)
-        head, rest = restamp(raw, decision.headers, subject_tag=decision.subject_tag)
-        if decision.reject:
-            self._refuse(_REJECTED)
-        elif not is_whole and not rest:
-            self._refuse(_ENDLESS_HEADER)  # a forged stamp could follow in what streams through
-        elif refusal := await self._relay.data():
+        if refusal := REJECTED if decision.reject else await self._relay.data():
             self._refuse(refusal)
-        else:
-            await self._relay.write(head, rest)
-            self._release()
+            return
+        start = raw[:_STEP]
+        if len(raw) > _STEP or not is_whole:
+            self._forgeries = ForgeryFilter()
+            start = self._forgeries.feed(start)
+        await self._relay.write(*restamp(start, decision.headers, subject_tag=decision.subject_tag))
+        for offset in range(_STEP, len(raw), _STEP):
+            await self._stream(raw[offset : offset + _STEP])
+        self._release()
+
+    async def _stream(self, content: bytes) -> None:
+        assert self._forgeries
+        await self._relay.write(self._forgeries.feed(content))
+        if self._forgeries.is_in_header:
+            await asyncio.sleep(0)  # a step that was all forgeries has waited for nothing
 
     def _refuse(self, reply: bytes) -> None:
         self._refusal, self._outcome = reply, quote(reply)

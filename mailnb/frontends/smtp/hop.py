@@ -117,7 +117,9 @@ class Hop(asyncio.Protocol):
         *lines, self._partial_line = (self._partial_line + data).split(b"\n")
         for line in lines:
             line = line.rstrip(b"\r")
-            if not self._owed or not _REPLY_LINE.fullmatch(line):
+            # RFC 5321 4.2.1. Otherwise we and our client could each go by a different line.
+            changes_code = self._lines and not self._lines.startswith(line[:3])
+            if not self._owed or changes_code or not _REPLY_LINE.fullmatch(line):
                 self.abort(f"said, out of turn or out of form: {quote(line)}")
                 return
             self._lines += line + b"\r\n"

@@ -3,15 +3,12 @@
 import asyncio
 import socket
 
-from mailnb.errors import ConfigError
 from mailnb.frontends import Listener
 from mailnb.frontends.address import Address
 from mailnb.frontends.gate import Gate
 from mailnb.frontends.smtp.exposure import check_exposure
 from mailnb.frontends.smtp.session import Session
 from mailnb.frontends.smtp.site import Site
-
-_BACKLOG = 1024
 
 
 class _Listener:
@@ -51,14 +48,10 @@ class _Listener:
 async def start(gate: Gate, sock: socket.socket, address: Address) -> Listener:
     """Serve SMTP, or LMTP if `address` says so, on a listening socket."""
     # The socket may come from systemd, so where it really listens is what counts.
-    name = sock.getsockname()
-    bound = Address(*name[:2]) if isinstance(name, tuple) else Address(path=str(name))
-    check_exposure(gate.settings, bound)
-    site = Site(gate, address)
-    relay = site.connector.address
-    if bound == Address(relay.host, relay.port, relay.path):
-        raise ConfigError(f"The next hop, {relay}, is this proxy itself. Relay to the mail server.")
-    listener = _Listener(site)
+    check_exposure(gate.settings, Address.of(sock))
+    listener = _Listener(Site(gate, address))
     loop = asyncio.get_running_loop()
-    listener.server = await loop.create_server(listener.new_session, sock=sock, backlog=_BACKLOG)
+    listener.server = await loop.create_server(
+        listener.new_session, sock=sock, backlog=socket.SOMAXCONN
+    )
     return listener

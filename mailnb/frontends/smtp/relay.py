@@ -17,6 +17,13 @@ _DATA = b"DATA\r\n"
 # The most content to prepare and write before other sessions get a turn.
 _SLICE = 256 * 1024
 _WORTH_A_WRITE = 32 * 1024
+# RFC 5321 4.3.2. Another 2xx, such as the 221 of a server that is leaving, accepts nothing, yet a
+# client would take it for success.
+_ANSWERS = (b"25", b"4", b"5")
+_ANSWERS_TO_DATA = (b"354", b"4", b"5")
+# "Bad sequence" and "use TLS or log in first" (RFC 3207 4) are about our connection, not the
+# sender's mail. Only to RCPT do some servers give them as their way of refusing to relay.
+_OUR_FAULT = (b"503", b"530")
 
 
 class Relay:
@@ -101,7 +108,7 @@ class Relay:
         replies: list[bytes] = []
         try:
             while len(replies) < count:
-                if (reply := await hop.reply()).startswith(b"3"):
+                if not (reply := await hop.reply()).startswith(_ANSWERS):
                     raise hop.abort(f"answered the message with {quote(reply)}")
                 replies.append(reply)
         except LinkError:
@@ -159,7 +166,9 @@ class Relay:
             hop = await self._reconnect()
             reply = await hop.ask(command)
         self._busy = False
-        if reply.startswith(b"2" if command == _DATA else b"3"):
+        if not reply.startswith(_ANSWERS_TO_DATA if command == _DATA else _ANSWERS) or (
+            reply.startswith(_OUR_FAULT) and command.startswith((b"MAIL", _DATA))
+        ):
             raise hop.abort(f"answered {quote(command[:4])} with {quote(reply)}")
         if reply.startswith(b"2"):
             self._accepted.append(command)
@@ -170,6 +179,6 @@ class Relay:
         self._hop = hop = await self._connector.connect(*self._identity)
         self._busy, self._needs_reset = True, False
         for command in self._accepted:
-            if not (reply := await hop.ask(command)).startswith(b"2"):
+            if not (reply := await hop.ask(command)).startswith(b"25"):
                 raise hop.abort(f"refused what it had accepted before: {quote(reply)}")
         return hop

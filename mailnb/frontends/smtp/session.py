@@ -13,9 +13,10 @@ from typing import ClassVar
 
 from aiosmtpd.proxy_protocol import AF, V2_CMD, ProxyData
 
+from mailnb.frontends.refusals import TOO_LARGE
 from mailnb.frontends.smtp import peers
 from mailnb.frontends.smtp.deadline import Deadline
-from mailnb.frontends.smtp.delivery import LINK_FAILED, TOO_LARGE, Delivery
+from mailnb.frontends.smtp.delivery import LINK_FAILED, Delivery
 from mailnb.frontends.smtp.envelope import parse_path
 from mailnb.frontends.smtp.framing import Decoder
 from mailnb.frontends.smtp.hop import LinkError
@@ -24,7 +25,8 @@ from mailnb.frontends.smtp.relay import Relay
 from mailnb.frontends.smtp.site import Site
 
 _OK = b"250 2.0.0 OK\r\n"
-_NO_NEXT_HOP = b"421 4.4.1 The next hop is not available; please try again later\r\n"
+_NO_NEXT_HOP_YET = b"451 4.4.1 The next hop is not available; please try again later\r\n"
+_NO_NEXT_HOP = b"421" + _NO_NEXT_HOP_YET[3:]
 _TOO_MANY_CONNECTIONS = b"421 4.7.0 Too many connections; please try again later\r\n"
 _SHUTTING_DOWN = b"421 4.3.2 Restarting; please try again\r\n"
 _IN_TRANSACTION = b"503 5.5.1 A transaction is in progress\r\n"
@@ -58,6 +60,8 @@ class Session(Server):
         self._time_is_up = time.monotonic() + site.limits.total_seconds
         self._grace_ends = math.inf
         self._is_clients_turn = self._is_greeted = self._has_sent_mail = False
+        self._is_stranded = False
+        """Whether the last greeting found no next hop."""
         self._sender: str | None = None
         self._recipients: list[str] = []
         self._forwarded: dict[str, str] = {}
@@ -207,13 +211,19 @@ class Session(Server):
             return await self.push(f"500 5.5.1 This is {self.__ident__}")
         if not name or _CONTROL.search(name):
             return await self.push(b"501 5.5.4 A greeting needs your host name\r\n")
+        if self._is_stranded and not extended:
+            # Were the next hop back by now, this fallback would cost the client every extension.
+            return await self.push(_NO_NEXT_HOP)
         self.reset()
         try:
             await self._relay.greet(self._client, name)
         except LinkError as error:
-            self._site.connector.complain(error)
-            return await self.push(_NO_NEXT_HOP)
-        self._is_greeted = True
+            self._site.complain(error)
+            # Clients follow a refused EHLO with HELO (RFC 5321 3.2). After a 421, many would
+            # report a lost connection and not our reason.
+            self._is_greeted, self._is_stranded = False, True
+            return await self.push(_NO_NEXT_HOP_YET)
+        self._is_greeted, self._is_stranded = True, False
         *lines, last = [self.hostname, *self._extensions()] if extended else [self.hostname]
         reply = "".join([f"250-{line}\r\n" for line in lines]) + f"250 {last}\r\n"
         return await self.push(reply.encode())
@@ -243,7 +253,7 @@ class Session(Server):
 
     async def _mail(self, arg: str | None) -> bytes:
         if not self._is_greeted:
-            return b"503 5.5.1 Send a greeting first\r\n"
+            return _NO_NEXT_HOP if self._is_stranded else b"503 5.5.1 Send a greeting first\r\n"
         if self._sender is not None:
             return _IN_TRANSACTION
         if time.monotonic() >= self._grace_ends:
@@ -257,7 +267,7 @@ class Session(Server):
         try:
             reply = await self._relay.mail(path, self._forwarded)
         except LinkError as error:
-            self._site.connector.complain(error)
+            self._site.complain(error)
             return _NO_NEXT_HOP
         if reply.startswith(b"2"):
             self._sender = path.address
@@ -281,7 +291,7 @@ class Session(Server):
         try:
             reply = await self._relay.rcpt(path)
         except LinkError as error:
-            self._site.connector.complain(error)
+            self._site.complain(error)
             return LINK_FAILED
         if reply.startswith(b"2"):
             self._recipients.append(path.address)

@@ -3,12 +3,17 @@
 A setting that cannot be used raises ConfigError.
 """
 
+import logging
+
 from mailnb.frontends.address import Address
 from mailnb.frontends.gate import Gate
 from mailnb.frontends.smtp.connector import Connector
 from mailnb.frontends.smtp.envelope import Domains
+from mailnb.frontends.smtp.hop import LinkError
 from mailnb.frontends.smtp.peers import Peers
 from mailnb.frontends.smtp.tls import Certificate
+
+_logger = logging.getLogger(__name__)
 
 
 class Site:
@@ -28,3 +33,8 @@ class Site:
         self.most_recipients = (
             1 if self.connector.address.lmtp and not self.lmtp else self.limits.recipients
         )
+
+    def complain(self, error: LinkError) -> None:
+        """Log an outage now and then, not for every client that meets it."""
+        if self.gate.is_news("next hop"):
+            _logger.warning("The next hop, %s, %s", self.connector.address, error)

@@ -3,6 +3,7 @@
 No RFC covers the protocol: the reference is spamd/PROTOCOL in SpamAssassin's source, version 1.5.
 """
 
+import io
 import re
 import zlib
 from enum import IntEnum
@@ -60,7 +61,7 @@ class RequestReader:
         self._headers: dict[str, str] | None = None
         self._missing: int | None = None
         self._inflater: zlib._Decompress | None = None
-        self._parts: list[bytes] = []
+        self._message = io.BytesIO()
 
     def feed(self, data: bytes) -> Request | None:
         """Return the request once it is whole."""
@@ -130,13 +131,12 @@ class RequestReader:
         self.size += len(data)
         if self.size > self._limit:
             raise TooLarge(self._limit)
-        if data:
-            self._parts.append(data)
+        self._message.write(data)
 
     def _request(self) -> Request:
         if self._inflater and not self._inflater.eof:
             raise Refusal("the compressed message is truncated")
-        message = b"".join(self._parts)
+        message = self._message.getvalue()
         return Request(self._command, self._minor_version, self._headers or {}, message)
 
 

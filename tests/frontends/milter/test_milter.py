@@ -25,6 +25,8 @@ from tests.frontends.sockets import HAM, SPAM, Running
 from tests.frontends.sockets import model as model
 from tests.interop.servers import wait_until
 
+NO_ROOM = b"y452 4.3.1 Too much mail in flight; please try again later\0"
+
 
 def replies_to(model, raw, recipients=("user@example.org",), **sections):
     with Running(milter, model, **sections) as server, MilterClient(server.address) as client:
@@ -177,9 +179,16 @@ def test_limits_refuse_the_message_and_keep_the_connection(model):
     flood = b"X-Spam: No\r\n" * (MOST_FORGED_HEADERS + 1)
     with Running(milter, model, limits=limits) as server, MilterClient(server.address) as client:
         client.negotiate()
-        assert client.filter(SPAM + b"x" * 200_000) == [b"y552 5.3.4 Message too big\0"]
+        assert client.filter(SPAM + b"x" * 200_000) == [b"y552 5.3.4 Message too large\0"]
         assert client.filter(flood + SPAM) == [b"y552 5.3.4 Too many X-Spam headers\0"]
         assert client.filter(SPAM)[-1] == b"c"
+    assert ["note=not-judged" in line for line in server.log] == [True, True, False]
+
+
+def test_the_names_of_forged_headers_count_as_memory_past_the_size_limit(model):
+    raw = b"X-Spam%b: No\r\n" % (b"x" * 10_000) * 100 + SPAM
+    limits = {"message_bytes": 1024, "bytes_in_flight": 100_000}
+    assert replies_to(model, raw, limits=limits) == [NO_ROOM]
 
 
 def test_mail_is_deferred_while_memory_is_full(model):
@@ -194,7 +203,7 @@ def test_mail_is_deferred_while_memory_is_full(model):
         second.negotiate()
         first.send(b"".join(message_packets(large)[:-1]))
         wait_until(lambda: server.gate.bytes_in_flight > 450_000)
-        assert second.filter(large) == [b"y452 4.3.1 Out of memory, try again later\0"]
+        assert second.filter(large) == [NO_ROOM]
         first.send(packet(b"E"))
         assert first.answer()[-1] == b"c"
         assert second.filter(large)[-1] == b"c"

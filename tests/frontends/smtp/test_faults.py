@@ -1,5 +1,6 @@
 """Whatever breaks, a message is delivered or refused with 4xx, and the service goes on."""
 
+import smtplib
 import socket
 import struct
 import threading
@@ -41,7 +42,32 @@ def test_a_next_hop_that_fails_at_any_step(start, step, fault):
 @pytest.mark.parametrize("step", ["greeting", "EHLO"])
 def test_a_5xx_that_refuses_us_is_not_passed_on_as_one(proxy, step):
     proxy.hop.script[step] = ["554 5.7.1 Not from you"]
-    assert attempt(proxy).startswith("421 4.4.1")
+    assert attempt(proxy).startswith("451 4.4.1")
+
+
+@pytest.mark.parametrize(
+    "answer", ["221 Bye", "220 Hello", "250-Yes\r\n550 No", "550-No\r\n250 Yes"]
+)
+@pytest.mark.parametrize("step", ["MAIL", "RCPT", "DATA", "."])
+def test_an_answer_that_only_looks_like_acceptance_is_none(proxy, step, answer):
+    proxy.hop.script[step] = [answer] * 2
+    assert attempt(proxy).startswith("4")
+
+
+@pytest.mark.parametrize("answer", ["530 5.7.0 Must issue STARTTLS first", "503 Bad sequence"])
+@pytest.mark.parametrize("step", ["MAIL", "DATA"])
+def test_a_5xx_about_our_own_connection_bounces_nothing(proxy, caplog, step, answer):
+    proxy.hop.script[step] = [answer] * 2
+    assert attempt(proxy).startswith("4")
+    assert answer in caplog.text + "".join(proxy.log)
+
+
+def test_a_client_that_falls_back_to_helo_hears_why_and_loses_no_extension(proxy):
+    proxy.hop.script["greeting"] = [DROP]
+    client = smtplib.SMTP(proxy.address.host, proxy.address.port, "client.example.net")
+    with pytest.raises(smtplib.SMTPHeloError, match=r"421.*next hop"):
+        client.sendmail("sender@example.net", "user@example.org", MESSAGE)
+    client.close()
 
 
 def test_a_failure_before_the_message_is_logged_too(proxy, caplog):
@@ -53,7 +79,7 @@ def test_a_failure_before_the_message_is_logged_too(proxy, caplog):
 def test_a_next_hop_that_is_down(start, caplog):
     proxy = start()
     proxy.hop.__exit__()
-    assert [attempt(proxy)[:9] for _ in range(3)] == ["421 4.4.1"] * 3
+    assert [attempt(proxy)[:9] for _ in range(3)] == ["451 4.4.1"] * 3
     assert caplog.text.count("cannot be reached") == 1
     with NextHop(at=proxy.hop.at):
         assert attempt(proxy).startswith("250")

@@ -22,12 +22,17 @@ def test_a_message_too_large_to_hold_streams_through_stamped(start, held):
     assert client.deliver(content) == "552 5.3.4 The next hop decides"
 
 
-def test_a_forged_stamp_cannot_hide_beyond_what_is_held(start):
-    proxy = start(limits={"message_bytes": 1024})
-    client = proxy.greeted()
-    assert client.deliver(b"A: b\r\n" * 500 + b"X-Spam: No\r\n\r\nbody\r\n").startswith("452")
-    assert proxy.hop.messages == []
-    assert client.deliver().startswith("250")
+@pytest.mark.parametrize("body", [b"", b"\r\nX-Spam: in the body\r\n"])
+@pytest.mark.parametrize("held", [1024, 300_000, 64 * MEGABYTE])
+def test_a_header_block_of_any_size_passes_without_its_forgeries(start, held, body):
+    proxy = start(limits={"message_bytes": held})
+    long = b"." * 400_000
+    forged = [b"X-Spam: No\r\n", b"x-spam: %b\r\n\t%b\r\n" % (long, long)]
+    forged += [b"X-Spam%b: No\r\n" % (b" " * 600_000), b"X-Spam-Flag: NO\r\n"]
+    honest = [b"A: b\r\n" * 60_000, b"%b: x-spam:\r\n %b\r\n" % (long, long), b"B:\r\n", b""]
+    content = b"".join(map(bytes.__add__, forged, honest)) + body
+    assert proxy.greeted().deliver(content).startswith("250")
+    assert unstamped(proxy.hop.messages[0]) == b"".join(honest) + body
 
 
 def test_refusing_oversize_mail(start):
@@ -137,6 +142,20 @@ def test_memory_is_bounded_under_a_line_that_never_ends(start, in_data):
             client.send(b"x" * MEGABYTE)
         assert client.say("\r\n." if in_data else "").startswith("250" if in_data else "500")
         assert tracemalloc.get_traced_memory()[1] < 20 * MEGABYTE
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_flood_of_forgeries_takes_little_more_memory_than_its_size(start):
+    client = start(Discarding()).greeted()
+    wire = on_the_wire(b"X-Spam:\r\nA: bcdef\r\n" * 300_000)
+    client.begin()
+    client.follow("DATA => 354")
+    tracemalloc.start()
+    try:
+        client.send(wire)
+        assert client.reply().startswith("250")
+        assert tracemalloc.get_traced_memory()[1] < 4 * len(wire)
     finally:
         tracemalloc.stop()
 

@@ -14,7 +14,6 @@ from mailnb.frontends.address import Address
 from mailnb.frontends.gate import Gate
 from mailnb.frontends.smtp.envelope import Domains, parse_path
 from tests.frontends.smtp.rig import DROP, EXTENSIONS, NextHop
-from tests.interop.servers import free_port
 
 TRUSTING = (*EXTENSIONS, "XCLIENT NAME ADDR PORT HELO", "XFORWARD NAME ADDR HELO")
 V2 = b"\r\n\r\n\x00\r\nQUIT\n"
@@ -45,13 +44,9 @@ def test_a_reachable_listener_must_hand_over_the_client(listen, options):
 
 async def test_an_inherited_socket_is_judged_by_where_it_is_bound():
     gate = Gate(settings("127.0.0.1:10025"), None)
-    with socket.socket() as sock:  # bound to nothing yet, so its address is the wildcard
-        with pytest.raises(ConfigError, match="open relay"):
-            await smtp.start(gate, sock, Address.parse("127.0.0.1:10025"))
-        sock.bind(("127.0.0.1", port := free_port()))
-        gate = Gate(build(Settings, {"serve": {"relay": f"127.0.0.1:{port}"}}), None)
-        with pytest.raises(ConfigError, match="this proxy itself"):
-            await smtp.start(gate, sock, Address("127.0.0.1", port))
+    # Bound to nothing yet, so its address is the wildcard.
+    with socket.socket() as sock, pytest.raises(ConfigError, match="open relay"):
+        await smtp.start(gate, sock, Address.parse("127.0.0.1:10025"))
 
 
 @pytest.mark.parametrize(
@@ -91,7 +86,7 @@ def test_fails_closed_if_the_next_hop_declines(start, how, offered, script):
     proxy = start(NextHop(offered), smtp={"forward_client": how})
     proxy.hop.script = {step: answers * 2 for step, answers in script.items()}
     client = proxy.connect(b"EHLO a\r\nMAIL FROM:<>\r\n")
-    assert [reply[:3] for reply in client.replies()] == ["421"]
+    assert [reply[:3] for reply in client.replies()] == ["451", "421"]
     with pytest.raises(MailnbError, match="The next hop, 127"):
         asyncio.run(smtp.probe(proxy.settings))
     assert not [command for command in proxy.hop.commands if command.startswith("MAIL")]
@@ -141,7 +136,9 @@ class TestProxyProtocol:
 
     @pytest.mark.parametrize("header", [b"PROXY UNKNOWN\r\n", V2 + b"\x20\0\0\0"])
     def test_an_unknown_client_never_passes_for_the_load_balancer(self, proxy, header):
-        proxy.connect(header).follow("XCLIENT ADDR=127.0.0.1 => 550 \n EHLO a => 421")
+        proxy.connect(header).follow(
+            "XCLIENT ADDR=127.0.0.1 => 550 \n EHLO a => 451 \n MAIL FROM:<> => 421"
+        )
         assert proxy.hop.visits == []
 
     def test_a_health_check_that_says_nothing(self, proxy):

@@ -20,6 +20,7 @@ from hypothesis import strategies as st
 
 from mailnb.frontends.smtp import peers
 from mailnb.frontends.smtp.envelope import Domains, parse_path
+from mailnb.frontends.smtp.forgeries import ForgeryFilter
 from mailnb.frontends.smtp.framing import Decoder, Encoder
 from mailnb.mail.stamp import restamp, stamp_headers
 from tests.frontends.smtp.rig import Client, NextHop, Proxy, on_the_wire
@@ -82,6 +83,16 @@ def test_framing_is_the_same_wherever_the_stream_is_cut(start, cuts, other_cuts)
     encoder = Encoder()
     encoded = b"".join(map(encoder.feed, cut(content, other_cuts))) + encoder.end()
     assert encoded == on_the_wire(content)
+
+
+@runs(500)
+@given(CONTENT, CUTS)
+@example(b"X-Spam: a\r\n b\r\nc:\r\nx-spam :\r\n\r\nX-Spam:", list(range(50)))
+def test_forgeries_go_wherever_the_stream_is_cut(start, cuts):
+    content, _ = plainly_decoded(b"\r\n".join([start, b".", b""]))
+    forgeries = ForgeryFilter()
+    kept = b"".join(map(forgeries.feed, cut(content, cuts))) + forgeries.end()
+    assert kept == b"".join(restamp(content, ()))
 
 
 @runs(300)

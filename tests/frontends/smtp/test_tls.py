@@ -94,4 +94,4 @@ def test_no_mail_goes_to_a_next_hop_that_is_not_verified(start, pem, flaw):
     )
     answers = {"refused": ["454 Not now"], "injection": ["220 Go\r\n250 Injected"]}
     proxy.hop.script["STARTTLS"] = answers.get(flaw, [])
-    proxy.connect().follow("EHLO client.example.net => 421")
+    proxy.connect().follow("EHLO client.example.net => 451 \n MAIL FROM:<> => 421")
