@@ -1,12 +1,16 @@
 """`mailnb serve`."""
 
 import argparse
+import logging
 
 from mailnb.cli.options import Commands, overrides
 from mailnb.cli.watch import check_sources
 from mailnb.config import Settings
 from mailnb.config.load import load_settings
 from mailnb.config.serve import ServeSettings
+from mailnb.errors import ConfigError
+
+_logger = logging.getLogger(__name__)
 
 
 def register(commands: Commands) -> None:
@@ -47,16 +51,21 @@ def register(commands: Commands) -> None:
 
 def serve(args: argparse.Namespace, settings: Settings) -> int:
     from mailnb.service.log import start_logging
+    from mailnb.service.sockets import NO_NEXT_HOP
     from mailnb.service.supervisor import Supervisor
 
     start_logging()
     flags = overrides(args)
+    if "serve.listen" in flags and not settings.serve.relay:
+        raise ConfigError(NO_NEXT_HOP)
     # Mailboxes named only in the file are for `watch`, which can be given the right to read them.
     learns = "learning.maildirs" in flags
 
     def checked(settings: Settings) -> Settings:
         if learns:
             check_sources(settings)
+        elif settings.learning.maildirs:
+            _logger.info("learning.maildirs is left to `mailnb watch`; --maildir would learn here")
         return settings
 
     supervisor = Supervisor(lambda: checked(load_settings(args.config, flags)), learns=learns)

@@ -23,6 +23,8 @@ from mailnb.service.log import Log, start_logging
 _logger = logging.getLogger(__name__)
 
 SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCHLD)
+RELIEVE = signal.SIGUSR1
+"""Tells a worker to finish as SIGTERM does, but that others have taken over."""
 BEAT_SECONDS = 0.25
 _PR_SET_PDEATHSIG = 1
 _LONGEST_REPORT = 1 << 16
@@ -33,7 +35,7 @@ class Report:
     ready: bool = False
     failure: str = ""
     """Why the child is giving up."""
-    database_fault: str = "The database or a plugin is slow to load."
+    database_fault: str = "The database is slow to open."
     """Why the child has no model; empty once it has one."""
     plugins: list[str] = field(default_factory=list)
     gauges: dict[str, float] = field(default_factory=dict)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from mailnb.config import Settings
-from mailnb.service.child import Child
+from mailnb.service.child import RELIEVE, Child
 from mailnb.service.learner import run_learner
 from mailnb.service.opening import Plan
 from mailnb.service.share import ShareFolder
@@ -91,6 +91,11 @@ class Crew:
         for post in self.posts:
             if post.child:
                 post.child.send(number)
+
+    def relieve(self) -> None:
+        for post in self.posts:
+            if post.child:
+                post.child.send(signal.SIGTERM if post is self.learner else RELIEVE)
 
     def close(self) -> None:
         """Call once every child has ended."""

@@ -1,9 +1,11 @@
 """Open the model in a child of the supervisor, however long the database stays away."""
 
+import contextlib
 import logging
 import socket
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from importlib.metadata import entry_points
 from pathlib import Path
 
 from mailnb.config import Settings
@@ -24,6 +26,22 @@ class Plan:
     share: Path | None
     banned: Mapping[str, str]
     """Plugins that the watchdog has switched off, each with what it did."""
+
+
+def import_plugins(plan: Plan, link: Link) -> None:
+    """Import each plugin under the watchdog's eye, so that one that hangs or crashes is named.
+
+    Call it on the thread that gives the heartbeat. One that raises is for `open_model` to report.
+    """
+    off = {*plan.settings.plugins.disable, *plan.banned}
+    points = [point for point in entry_points(group="mailnb") if point.name not in off]
+    link.report.plugins = [point.name for point in points]
+    for number, point in enumerate(points, 1):
+        link.beat()
+        link.marker[0] = number
+        with contextlib.suppress(Exception, SystemExit):
+            point.load()
+    link.marker[0] = 0
 
 
 def open_model(plan: Plan, link: Link) -> Filter | None:
@@ -51,4 +69,5 @@ def open_model(plan: Plan, link: Link) -> Filter | None:
     model.report_problem(f"watchdog on {socket.gethostname()}", advice or None)
     link.report.plugins = list(model.plugins.names)
     link.report.database_fault = ""
+    link.beat()  # the supervisor needs these names before the marker can point among them
     return model

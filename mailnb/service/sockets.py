@@ -16,6 +16,8 @@ from mailnb.service.systemd import activated_sockets
 
 _logger = logging.getLogger(__name__)
 
+NO_NEXT_HOP = "The proxy needs a next hop. Give --relay ADDR, or set serve.relay."
+
 Endpoints = dict[str, tuple[Address, socket.socket]]
 """By role: "smtp", "milter", "spamd" or "metrics"."""
 
@@ -23,7 +25,7 @@ Endpoints = dict[str, tuple[Address, socket.socket]]
 def wanted_addresses(serve: ServeSettings) -> dict[str, Address]:
     """Where each role that is switched on should listen."""
     if not serve.relay and (serve.listen != ServeSettings.listen or serve.domains):
-        raise ConfigError("The proxy needs a next hop. Give --relay ADDR, or set serve.relay.")
+        raise ConfigError(NO_NEXT_HOP)
     if not (serve.relay or serve.milter or serve.spamd):
         raise ConfigError("There is nothing to serve. Give --relay, --milter or --spamd.")
     texts = {"smtp": serve.listen} if serve.relay else {}
@@ -48,7 +50,7 @@ def wanted_addresses(serve: ServeSettings) -> dict[str, Address]:
 class Sockets:
     def __init__(self) -> None:
         # Matched by address and not by name, so the open-relay check judges the real socket.
-        self._activated = {_bound_to(sock): sock for sock in activated_sockets()}
+        self._activated = {_place(Address.of(sock)): sock for sock in activated_sockets()}
         self._ours: dict[Address, socket.socket] = {}
 
     def open(self, serve: ServeSettings) -> Endpoints:
@@ -64,6 +66,13 @@ class Sockets:
                 self._ours[place] = address.listen(mode)
             endpoints[role] = address, self._activated.get(place) or self._ours[place]
         return endpoints
+
+    def set_mode(self, serve: ServeSettings) -> None:
+        """Apply a reloaded `socket_mode` to the sockets that have stayed open."""
+        for place in self._ours:
+            if place.path:
+                with contextlib.suppress(OSError):
+                    os.chmod(place.path, int(serve.socket_mode, 8))
 
     def close_all_but(self, endpoints: Endpoints) -> None:
         needed = {_place(address) for address, _ in endpoints.values()}
@@ -83,10 +92,3 @@ def _place(address: Address) -> Address:
         path=address.path and os.path.realpath(address.path),
         lmtp=False,
     )
-
-
-def _bound_to(sock: socket.socket) -> Address:
-    name = sock.getsockname()
-    if sock.family == socket.AF_UNIX:
-        return _place(Address(path=os.fsdecode(name).replace("\0", "@")))
-    return Address(*name[:2])

@@ -147,6 +147,7 @@ class Supervisor:
         )
         self._sockets.close_all_but(crew.endpoints)
         serve = crew.plan.settings.serve
+        self._sockets.set_mode(serve)
         parts = [f"{role} on {address}" for role, (address, _) in crew.endpoints.items()]
         parts += [f"next hop {serve.relay}"] if serve.relay else []
         summary = printable(", ".join([*parts, f"workers: {serve.workers}"]))
@@ -158,6 +159,8 @@ class Supervisor:
         notify("STOPPING=1")
         self._dismiss(self._starting)
         self._dismiss(self._serving)
+        for crew in self._leaving:
+            crew.send(signal.SIGTERM)
         self._metrics.listen_on(None)
         self._sockets.close_all_but({})
 
@@ -170,7 +173,7 @@ class Supervisor:
             self._starting = None
         grace = crew.plan.settings.serve.drain_seconds + _EXIT_SECONDS
         self._leaving[crew] = time.monotonic() + grace
-        crew.send(signal.SIGTERM)
+        crew.relieve()
 
     def _see_off_leavers(self) -> None:
         for crew, deadline in list(self._leaving.items()):
@@ -212,23 +215,28 @@ class Supervisor:
         failure = child.report.failure
         cause = failure or (signal.strsignal(-code) if code < 0 else f"exit status {code}")
         deed = f"hung for {post.patience:g} s" if child.has_hung else f"ended ({cause})"
-        if crew is self._starting:
+        was_killed = code in (-signal.SIGKILL, -signal.SIGTERM) and not child.has_hung
+        plugin = None if was_killed else child.running_plugin
+        if crew is self._starting and not plugin:
             self._give_up_starting(failure or f"A new worker {deed}.")
-        elif crew is self._serving:
+        elif crew not in self._leaving:
             if post is crew.learner and failure and not self._learner_has_run:
                 raise MailnbError(failure)
             _logger.error("The %s %d %s; starting another", post.role, child.pid, deed)
             self._restarts += 1
-            was_killed = code in (-signal.SIGKILL, -signal.SIGTERM)
-            if (plugin := child.running_plugin) and (child.has_hung or not was_killed):
+            if plugin:
                 self._ban(crew, plugin, deed if child.has_hung else f"crashed ({cause})")
 
     def _ban(self, crew: Crew, plugin: str, deed: str) -> None:
         """Replace the whole crew, since the same message would stop each of them in turn."""
         _logger.error("Plugin %s %s. It is off until the next reload or restart", plugin, deed)
-        self._dismiss(crew)
         banned = {**crew.plan.banned, plugin: deed}
-        self._serving = Crew(crew.plan.settings, crew.endpoints, banned, self._learns)
+        fresh = Crew(crew.plan.settings, crew.endpoints, banned, self._learns)
+        if crew is self._starting:
+            self._starting = fresh
+        else:
+            self._serving = fresh
+        self._dismiss(crew)
 
     def _metrics_page(self) -> tuple[HTTPStatus, str]:
         children = [post.child for crew in self._crews for post in crew.posts if post.child]

@@ -21,9 +21,9 @@ from mailnb.errors import StoreError
 from mailnb.filter import Filter
 from mailnb.frontends import Listener
 from mailnb.frontends.gate import Gate
-from mailnb.service.child import BEAT_SECONDS, Link
+from mailnb.service.child import BEAT_SECONDS, RELIEVE, Link
 from mailnb.service.metrics import model_gauges
-from mailnb.service.opening import RETRY_SECONDS, Plan, open_model
+from mailnb.service.opening import RETRY_SECONDS, Plan, import_plugins, open_model
 from mailnb.service.sockets import Endpoints
 
 T = TypeVar("T")
@@ -41,6 +41,7 @@ _SWITCH_SECONDS = 0.0005
 
 def run_worker(plan: Plan, endpoints: Endpoints, needs_model: bool, link: Link) -> None:
     """With `needs_model`, fail rather than serve without one: an older worker can carry on."""
+    import_plugins(plan, link)
     sys.setswitchinterval(_SWITCH_SECONDS)
     # Not `asyncio.run`, which would go on to wait for sessions that outlasted the drain.
     loop = uvloop.new_event_loop()
@@ -64,7 +65,13 @@ class _Worker:
             _logger.warning("Mail passes as Unsure until the model is open")
 
         stop = asyncio.Event()
-        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
+
+        def leave(is_relieved: bool) -> None:
+            self._gate.is_relieved = is_relieved and not stop.is_set()
+            stop.set()
+
+        for number in (signal.SIGTERM, RELIEVE):
+            asyncio.get_running_loop().add_signal_handler(number, leave, number == RELIEVE)
         listeners: list[Listener] = []
         for role, (address, sock) in self._endpoints.items():
             frontend = importlib.import_module(f"mailnb.frontends.{role}")

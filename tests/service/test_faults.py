@@ -32,16 +32,21 @@ def mailnb_tokens(message):
 """
 
 
-@pytest.fixture
-def faulty(service):
-    """The service, started with a plugin that does what a message's X-Fault header says."""
+def start_with_plugin(service, source, *flags):
     site = service.folder / "site"
     (info := site / "faulty-1.dist-info").mkdir(parents=True)
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: faulty\nVersion: 1\n")
     (info / "entry_points.txt").write_text("[mailnb]\nfaulty = faulty\n")
-    (site / "faulty.py").write_text(FAULTY)
+    (site / "faulty.py").write_text(source)
     service.configure(f'watchdog_seconds = 2\nspamd = "unix:{service.folder}/spamd"')
-    service.start(PYTHONPATH=str(site))
+    service.start(*flags, PYTHONPATH=str(site))
+    return site / "faulty.py"
+
+
+@pytest.fixture
+def faulty(service):
+    """The service, started with a plugin that does what a message's X-Fault header says."""
+    start_with_plugin(service, FAULTY)
     return service
 
 
@@ -85,6 +90,22 @@ def test_a_plugin_that_stops_a_worker_is_switched_off_until_a_reload(faulty, fau
     wait_until(lambda: f"plugin faulty {deed}" in problems(faulty))
     faulty.reload()
     wait_until(lambda: "faulty" not in problems(faulty))
+
+
+@pytest.mark.parametrize(
+    ("source", "deed"),
+    [("import time; time.sleep(3600)", "hung"), ("import ctypes; ctypes.string_at(0)", "crashed")],
+)
+def test_a_plugin_that_stops_a_worker_at_import_is_named_and_left_out(service, source, deed):
+    plugin = start_with_plugin(service, source, "--workers", "2")
+    assert service.send()["X-Spam"] == "Yes"
+    wait_until(lambda: f"plugin faulty {deed}" in problems(service))
+    service.reload()
+    assert service.send()["X-Spam"] == "Yes"
+    assert service.child.log().count(f"Plugin faulty {deed}") == 2
+    plugin.write_text(FAULTY)
+    service.reload()
+    wait_until(lambda: "faulty" not in problems(service))
 
 
 def test_a_plugin_that_hangs_in_a_lesson_is_switched_off_too(faulty):

@@ -5,12 +5,14 @@ import os
 import signal
 import socket
 import threading
+import time
 from pathlib import Path
 
 import pytest
 
 from mailnb import Filter
 from mailnb.setup.samples import quiet_spam, sample
+from tests.frontends.milter_client import MilterClient, edited
 from tests.interop.servers import free_port, is_listening, require, run_mailnb, wait_until
 
 
@@ -60,6 +62,7 @@ def test_every_front_end_at_once_and_one_log_line_for_each_message(service):
     [
         ("", "nothing to serve"),
         ("--listen unix:{folder}/s --spamd 127.0.0.1:{port}", "needs a next hop"),
+        ("--listen 127.0.0.1:10025 --spamd 127.0.0.1:{port}", "needs a next hop"),
         ("--listen localhost:{port} --relay 127.0.0.1:{port}", "Give each its own"),
         ("--spamd lmtp://127.0.0.1:{port}", "does not speak LMTP"),
         ("--spamd 783", "HOST:PORT"),
@@ -101,6 +104,26 @@ def test_a_client_that_never_finishes_cannot_hold_up_a_stop(service):
         service.signal(signal.SIGTERM)
         assert service.child.process.wait(30) == 0
     assert not service.next_hop.messages
+
+
+def test_a_reload_spares_a_quiet_milter_connection_and_a_stop_does_not_wait_for_it(service):
+    """Were it closed, Postfix would pass that session's mail unstamped, forgeries and all."""
+    service.configure("drain_seconds = 600")
+    service.start("--milter", f"127.0.0.1:{(port := free_port())}")
+    raw = b"X-Spam: No\r\n" + sample("spam", 1000)
+    with MilterClient(port) as client:
+        client.negotiate()
+        service.reload()
+        time.sleep(3.6)  # longer than a stop would wait
+        assert edited(raw, client.filter(raw)).startswith(b"X-Spam: Yes")
+        assert service.child.stop() == 0
+
+
+def test_a_reload_changes_the_mode_of_a_socket_that_stays_open(service):
+    service.start("--spamd", f"unix:{service.folder}/spamd")
+    service.configure('socket_mode = "600"')
+    service.reload()
+    assert (service.folder / "spamd").stat().st_mode & 0o777 == 0o600
 
 
 def test_sighup_takes_a_good_configuration_and_keeps_the_old_over_a_bad_one(service):
