@@ -127,7 +127,7 @@ class Supervisor:
         self._dismiss(self._starting)
         try:
             self._start(self._reread())
-        except (MailnbError, OSError) as error:
+        except Exception as error:  # however a configuration fails, the old one still works
             self._give_up_starting(str(error))
 
     def _give_up_starting(self, reason: str) -> None:

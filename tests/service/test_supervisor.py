@@ -138,6 +138,7 @@ def test_sighup_takes_a_good_configuration_and_keeps_the_old_over_a_bad_one(serv
     for bad in (
         "not toml",
         "wokers = 2",
+        "nested = " + "[" * 5000,
         f'spamd = "unix:{service.folder}/absent/s"',
         '[plugins]\ndisable = ["absent"]',  # which only a worker can find out
     ):
