@@ -251,3 +251,18 @@ def test_postfix_that_does_not_expect_the_proxy_header_gets_no_mail(trained, dov
 
     with placed("in-front", trained, dovecot, unaware) as site:
         assert site.proxy.connect().say("EHLO client.example.net").startswith("451")
+
+
+@pytest.mark.parametrize("name", ["content-filter", "before-queue", "lmtp"])
+def test_postfix_defers_mail_while_the_next_hop_is_down(trained, dovecot, user, name):
+    def nowhere(snippet):
+        return snippet.replace('10026"', f'{free_port()}"')
+
+    with placed(name, trained, dovecot, nowhere) as site:
+        if name == "before-queue":
+            with pytest.raises(smtplib.SMTPRecipientsRefused, match=r"\(4\d\d, "):
+                send(site.port, HAM, [user])
+        else:
+            send(site.port, HAM, [user])
+            status = wait_until(lambda: re.search(r"status=(\w+) .*next hop", site.postfix.log()))
+            assert status[1] == "deferred"
