@@ -25,10 +25,11 @@ from mailnb.model.scoring import Verdict
 from mailnb.plugin.evidence import Digest, split_key
 from mailnb.plugin.hooks import Event
 from mailnb.plugin.runner import Plugins
-from mailnb.store import learning, reports, rewriting
+from mailnb.store import learning, replaying, reports, rewriting
 from mailnb.store.activity import Activity, Day
 from mailnb.store.database import Database
 from mailnb.store.learning import Offer, Outcome
+from mailnb.store.replaying import MIX_ON_CLOSE, MIX_WHILE_OPEN, Mix
 from mailnb.store.replica import SNAPSHOT_AFTER, Replica
 from mailnb.store.reports import LABELS, Entry, Label, Status
 from mailnb.store.rows import rows_about
@@ -54,8 +55,6 @@ _FOLLOW_INTERVAL = 0.2
 _FOLLOWS_FOR_A_FLUSH = 5
 _LESSONS_IN_A_COMMIT = 1000
 _PLUGIN_FAULT_SHOWN = 86400.0
-# A replay costs as much as all lessons, so one for a lump waits until this share of them is new.
-_MIX_WHILE_OPEN, _MIX_ON_CLOSE = 0.1, 0.01
 
 log = logging.getLogger("mailnb.store")
 
@@ -86,7 +85,8 @@ class Filter:
         self._closed = threading.Event()
         self._follower = threading.Thread(target=self._follow, name="mailnb-follow", daemon=True)
         self._budget = settings.store.budget_mb * 1e6
-        self._left_lumpy = False
+        self._left_lopsided = False
+        self._mix_cause = Mix.LUMP
 
     @classmethod
     def open(
@@ -122,8 +122,8 @@ class Filter:
             self._follower.join(timeout=5)
         # Every lesson is already durable, and none of this is worth an error.
         with suppress(StoreError):
-            if self._left_lumpy:
-                self._tidy(_MIX_ON_CLOSE)
+            if self._left_lopsided:
+                self._tidy(MIX_ON_CLOSE)
             self._flush(patience=2)
             self._replica.save_snapshot()
         self.database.close()
@@ -162,7 +162,7 @@ class Filter:
 
     def learn(
         self,
-        mail: Mail,
+        mail: Mail | Digest,
         label: str,
         user: str | None = None,
         confirmation: bool = False,
@@ -174,7 +174,7 @@ class Filter:
     def learn_many(self, teachings: Iterable[Teaching]) -> list[Outcome]:
         """In order, and committed in batches: after a failure, the earlier batches stay."""
         outcomes: list[Outcome] = []
-        lumpy = False
+        lopsided = False
         for offers in self._batches(teachings):
             with self._replica.changing() as change:
                 results = learning.record(change, offers, self._listing)
@@ -184,12 +184,13 @@ class Filter:
                     if outcome in (Outcome.LEARNED, Outcome.REPLACED):
                         about = offer.digest.identity, offer.user or None, LABELS[offer.spam]
                         self.plugins.observe(Event("lesson", *about, before))
-            lumpy = rewriting.needs_mixing(change, _MIX_WHILE_OPEN)
-            self._left_lumpy = rewriting.needs_mixing(change, _MIX_ON_CLOSE)
+            lopsided = replaying.needs_mixing(change, MIX_WHILE_OPEN)
+            self._left_lopsided = replaying.needs_mixing(change, MIX_ON_CLOSE)
             if change.size > self._budget:
-                self._tidy(_MIX_WHILE_OPEN)
-        if lumpy:
-            self._tidy(_MIX_WHILE_OPEN)
+                self._tidy(MIX_WHILE_OPEN)
+        self._mix_cause = Mix.LUMP_BY_ONE if len(outcomes) == 1 else Mix.LUMP
+        if lopsided:
+            self._tidy(MIX_WHILE_OPEN)
         self._replica.save_snapshot(2 * SNAPSHOT_AFTER)
         return outcomes
 
@@ -205,6 +206,7 @@ class Filter:
         ]
         with self._replica.changing() as change:
             gone = rewriting.forget(change, identities, name)
+        self._left_lopsided = False
         for identity, spam in gone.items():
             self.plugins.observe(Event("forgotten", identity, name or None, LABELS[spam], None))
         return [identity in gone for identity in identities]
@@ -302,8 +304,8 @@ class Filter:
         with self._replica.changing() as change:
             if change.size > self._budget:
                 rewriting.age_out(change, self._budget)
-            elif rewriting.needs_mixing(change, new_share):
-                rewriting.replay(change)
+            elif replaying.needs_mixing(change, new_share):
+                replaying.mix(change, self._mix_cause)
 
     def _flush(self, patience: float) -> None:
         while self.plugins.faults:

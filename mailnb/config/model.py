@@ -17,9 +17,9 @@ class ModelSettings:
         "The default model, or one of the two textbook ones. All three read the same lessons.",
     )
     alpha: float = setting(
-        0.12, "Smoothing: how many imagined sightings each token has.", least=1e-6
+        0.15, "Smoothing: how many imagined sightings each token has.", least=1e-6
     )
-    spam_threshold: float = setting(5.0, "Mail that scores this or more, in log-odds, is spam.")
+    spam_threshold: float = setting(4.0, "Mail that scores this or more, in log-odds, is spam.")
     ham_threshold: float = setting(0.0, "Mail that scores under this is ham; in between, unsure.")
 
     def __post_init__(self) -> None:

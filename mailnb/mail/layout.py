@@ -21,6 +21,7 @@ _VOLATILE = re.compile(
 )
 _NOT_A_PLAIN_FIELD = re.compile(rb"\n(?![!-9;-~]++:|[ \t])")
 _SPACED_NAME = re.compile(rb"(\n[!-9;-~]++)[ \t]++:")
+_FIRST_HOP = re.compile(rb"\nReceived:.*+(?:\n[ \t].*+)*+")
 _LEAD_IN = re.compile(rb"(?:\nFrom (?![ \t]*:).*+)?((?:\n[ \t].*+)*+)")
 _KEY_FIELD = re.compile(
     rb"\n(?=[cs])(subject|content-(?:type|transfer-encoding|disposition)):(.*+(?:\n[ \t].*+)*+)",
@@ -48,6 +49,8 @@ def lay_out(lines: bytes) -> Layout:
         stray += without_spam_headers(lines[end.start() :])
         lines = lines[: end.start()]
     fields = _VOLATILE.sub(b"", lines)
+    if (hop := _FIRST_HOP.match(fields)) and b"with LMTP" in hop[0]:
+        fields = fields[hop.end() :]  # delivery added it, though there may be no stamp to tell by
     key_fields = {name.lower(): value for name, value in reversed(_KEY_FIELD.findall(fields))}
     return Layout(fields, stray, key_fields)
 

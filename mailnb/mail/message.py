@@ -11,10 +11,11 @@ from mailnb.mail.mime import Attachment, parse_fields, read_structure
 from mailnb.mail.stamp import Verdicts, find_mark
 from mailnb.mail.visible import collapse, excerpt, visible_text
 
-READ_BYTES = 8 << 20
+_BODY_START_BYTES, _BODY_END_BYTES = 3 << 20, 1 << 20
 TEXT_CHARACTERS = 3000
 HEADER_EXCERPT_BYTES = 3000
 _HEADER_BYTES = 1 << 18  # what comes after this many counts as body
+_PLAIN_BESIDE_HTML = 400  # characters: that is a list's footer, or else padding
 _MOST_TEXTS = 6
 
 
@@ -38,14 +39,13 @@ class Message:
             end = header_end(raw, _HEADER_BYTES)
             head = raw[:end]
         lines = b"\n" + head.removesuffix(b"\n") if head else b""
-        self.raw, self._body_start = raw, end
+        self.raw, self._lines, self._body_start = raw, lines, end
         self.stamp: Verdicts | None = None
-        self._delivery = b""
         self._read: _Content | None = None
         if not arriving and (mark := find_mark(lines)):
             self._layout = lay_out(mark.below)
             if same_content(identify(self._layout, raw, end), mark.identity):
-                self.stamp, self.identity, self._delivery = mark.verdict, mark.identity, mark.above
+                self.stamp, self.identity = mark.verdict, mark.identity
         if not self.stamp:
             self._layout = lay_out(lines)
         # An excerpt of the raw header lines, each led by LF, less those that delivery adds.
@@ -69,8 +69,8 @@ class Message:
         """When it was received, or else when it claims to have been sent."""
         from email.utils import mktime_tz, parsedate_tz
 
-        received = parse_fields(self._delivery[1:]).get("received", [])
-        for value in [*received, *self.headers.get("received", []), self.get("date")]:
+        fields = parse_fields(self._lines[1:]) or self.headers
+        for value in [*fields.get("received", []), *fields.get("date", [])]:
             try:
                 if parsed := parsedate_tz(value.rpartition(";")[2]):
                     return float(mktime_tz(parsed))
@@ -106,7 +106,7 @@ class Message:
         fields = [b"%b:%b\n" % field for field in layout.key_fields.items()] or [b"subject:\n"]
         if not layout.stray:
             start += 2 if self.raw.startswith(b"\r", start) else 1
-        body = memoryview(self.raw)[start : start + READ_BYTES]
+        body = _bounded(self.raw, start)
         structure = read_structure(b"".join([*fields, b"\n", layout.stray]), body)
         html, texts = "", []
         for part in structure.texts:
@@ -115,9 +115,11 @@ class Message:
                 text, hidden = visible_text(part.content, TEXT_CHARACTERS)
                 if hidden:
                     structure.defects.add("hidden-html")
-            else:
-                text = excerpt(part.content, TEXT_CHARACTERS)
-            if text:
+                if text:
+                    texts.append(text)
+        limit = _PLAIN_BESIDE_HTML if texts else TEXT_CHARACTERS
+        for part in structure.texts:
+            if not part.is_html and (text := excerpt(part.content, limit)):
                 texts.append(text)
         subject = collapse(structure.subject, TEXT_CHARACTERS // 10)
         self._read = _Content(
@@ -128,6 +130,17 @@ class Message:
 
 def as_message(mail: bytes | Message) -> Message:
     return mail if isinstance(mail, Message) else Message(mail)
+
+
+def _bounded(raw: bytes, start: int) -> bytes | memoryview:
+    """A huge body loses whole lines from its middle, so a part after a large one is still read."""
+    view = memoryview(raw)
+    if len(raw) - start <= _BODY_START_BYTES + _BODY_END_BYTES:
+        return view[start:]
+    cut, resume = start + _BODY_START_BYTES, len(raw) - _BODY_END_BYTES
+    cut = raw.rfind(b"\n", cut - 1000, cut) + 1 or cut
+    resume = raw.find(b"\n", resume, resume + 1000) + 1 or resume
+    return b"".join((view[start:cut], view[resume:]))
 
 
 def _share(texts: list[str]) -> str:

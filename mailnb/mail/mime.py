@@ -47,7 +47,7 @@ class Structure(Struct, gc=False):
     parts: int = 0
 
 
-def read_structure(head: bytes, body: memoryview) -> Structure:
+def read_structure(head: bytes, body: bytes | memoryview) -> Structure:
     """`head` is the Subject and MIME fields, the blank line, and any start of the body."""
     structure = Structure()
     try:
@@ -121,7 +121,9 @@ def _decode(content: bytes, content_type: list[str] | None, structure: Structure
     if not charset:
         structure.defects.add("unknown-charset")
         charset = "utf-8"
-    return content.decode(charset, "surrogateescape" if charset == "utf-8" else "replace")
+    text = content.decode(charset, "surrogateescape" if charset == "utf-8" else "replace")
+    # UTF-7 alone can spell half of a surrogate pair, which no later step could encode.
+    return text.encode(errors="replace").decode() if charset == "utf-7" else text
 
 
 @lru_cache(maxsize=256)

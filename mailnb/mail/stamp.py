@@ -15,11 +15,13 @@ MARKER = "X-Spam-Mailnb"
 # A milter is not shown its own server's Received header, yet that ends up under the stamp.
 UNSEEN_RECEIVED = ("X-Spam-Unseen", "Received")
 _ANSWERS = {"spam": "Yes", "ham": "No", "unsure": "Unsure"}
+_PIECE_BYTES = 1 << 16
 _MOST_STARS = 50
 _LONGEST_REASONS = 900  # RFC 5322 section 2.1.1 allows a line 998 characters
 
 # Postfix turns "X-Spam : No" into a real header, so white space may precede the colon.
 _SPAM_HEADER = re.compile(rb"\nx-spam[!-9;-~]*+[ \t]*+:.*+(?:\n[ \t].*+)*+", re.IGNORECASE)
+_FIELD = re.compile(rb"\n[^ \t]")
 _SUBJECT = re.compile(rb"\nsubject[ \t]*:[ \t]?", re.IGNORECASE)
 _RECEIVED = re.compile(rb"\nreceived:.*+(?:\n[ \t].*+)*+", re.IGNORECASE)
 _MARK = re.compile(
@@ -33,7 +35,6 @@ class Mark(NamedTuple):
 
     verdict: Verdicts
     identity: str
-    above: bytes  # the header lines that delivery added, and the stamp
     below: bytes  # the header lines under the stamp, as they arrived
 
 
@@ -43,7 +44,14 @@ def is_spam_header(name: str | bytes) -> bool:
 
 def without_spam_headers(lines: bytes) -> bytes:
     """Each of `lines` is led by LF, rather than ended by it."""
-    return _SPAM_HEADER.sub(b"", lines)
+    # A piece at a time: `sub` makes an object for each match, and a sender may send millions.
+    pieces, start = [], 0
+    while start < len(lines):
+        field = _FIELD.search(lines, start + _PIECE_BYTES)
+        end = field.start() if field else len(lines)
+        pieces.append(_SPAM_HEADER.sub(b"", lines[start:end]))
+        start = end
+    return b"".join(pieces)
 
 
 def shown_score(label: Verdicts, score: float, threshold: float) -> float:
@@ -116,4 +124,4 @@ def find_mark(lines: bytes) -> Mark | None:
         tag_end = subject.end() + int(mark[3])
         below = below[: subject.end()] + below[tag_end:].removeprefix(b" ")
     verdict: Verdicts = mark[1].decode()  # type: ignore[assignment]
-    return Mark(verdict, mark[2].decode(), lines[: mark.start()], below)
+    return Mark(verdict, mark[2].decode(), below)

@@ -5,6 +5,8 @@ near-twins follow. The next issue of a newsletter is no twin, so a user's correc
 their own verdicts on that sender: half-way at first, since a sender can be forged, then wholly.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,10 +18,20 @@ from mailnb.plugin.evidence import Evidence
 _ROOM, _ROOM_FOR_DISTANCE = 1.0, 0.25  # past the threshold: a twin shares only part of a move
 _RARITY = 60.0  # a token in 1 of this many messages is half as distinctive as a new one
 _LARGEST_SPILL = 0.25  # the share of a move that the average message may get
+_WHOLE_LEAN = 1.25
 
 
-def focus(model: Model, lesson: Lesson, tokens: Tokens, distance: float, left: float) -> None:
-    """The score was `distance` short of its threshold. With `lesson` applied, `left` is."""
+class Shortfalls(NamedTuple):
+    """How far a score is from the threshold that would file the message as it was taught."""
+
+    shared: float  # everyone's score, before the lesson
+    before: float  # the teacher's own
+    after: float
+
+
+def focus(model: Model, lesson: Lesson, tokens: Tokens, short: Shortfalls) -> None:
+    """`lesson` has been applied, and is applied again with what this adds."""
+    distance, left = short.before, short.after
     effect, side = lesson.effect, 1 if lesson.spam else -1
     room = _ROOM + _ROOM_FOR_DISTANCE * distance
     if left + room <= 0 and not lesson.user:
@@ -38,8 +50,10 @@ def focus(model: Model, lesson: Lesson, tokens: Tokens, distance: float, left: f
             effect.shared = packed
     sender = lesson.evidence.sender_place()
     if lesson.user and sender is not None and tokens.rates[sender] / 2 < _LARGEST_SPILL:
-        repeated = sender_lean(model, lesson.evidence, lesson.user) != 0
-        lean = distance + 3 * room if repeated else distance / 2
+        leaning = side * sender_lean(model, lesson.evidence, lesson.user)
+        # Measured by the shared score, which a forged spam is close to and a newsletter far from.
+        whole = max(_WHOLE_LEAN * short.shared - leaning, distance)
+        lean = whole if leaning else distance / 2
         effect.sender = side * round(lean / QUANTUM) * QUANTUM
     model.apply(lesson)
 

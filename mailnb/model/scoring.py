@@ -13,13 +13,12 @@ from mailnb.bayes.corrected import Floats32, shrunken_ratio, sigmoid
 from mailnb.mail.stamp import Verdicts
 from mailnb.model.state import Model, sender_slot
 from mailnb.model.table import HAM, SPAM, WEIGHT
-from mailnb.plugin.evidence import Evidence, Slots
+from mailnb.plugin.evidence import BATCH, Evidence, Slots
 
-FIRST_GAIN = 8.0  # what a field's mean count ratio is multiplied by, until lessons adjust it
+_FIRST_GAIN = 8.0  # what a field's mean count ratio is multiplied by, until lessons adjust it
 VALUE_SCALE = 1 / 64  # an extractor's value overlaps with the tokens, so it begins with little say
 # A token's weight counts for more, the more one-sided its counts are.
-_EMPHASIS_FLOOR, _EMPHASIS_SLOPE = 0.4, 0.15
-_BATCH = 24
+_EMPHASIS_FLOOR, _EMPHASIS_SLOPE = 0.8, 0.15
 
 
 class Verdict(NamedTuple):
@@ -77,7 +76,7 @@ def field_scores(
     """Linear in the last two, so it serves single tokens as well as the sums over fields."""
     gained = model.totals.gains.get
     return [
-        (FIRST_GAIN + gained(key, 0.0)) * scale * ratio + math.sqrt(scale) * correction
+        (_FIRST_GAIN + gained(key, 0.0)) * scale * ratio + math.sqrt(scale) * correction
         for key, scale, ratio, correction in zip(keys, scales, ratios, corrections, strict=True)
     ]
 
@@ -85,7 +84,7 @@ def field_scores(
 def value_scores(model: Model, evidence: Evidence) -> dict[str, float]:
     gained = model.totals.gains.get
     return {
-        key: (FIRST_GAIN + gained(key, 0.0)) * VALUE_SCALE * ratio
+        key: (_FIRST_GAIN + gained(key, 0.0)) * VALUE_SCALE * ratio
         for key, ratio in model.attributes.ratios(evidence.values).items()
     }
 
@@ -107,6 +106,11 @@ def corrected_scores(
     return scores
 
 
+def batch_scores(model: Model, batch: Sequence[Evidence], user: str) -> list[float]:
+    slots = np.frombuffer(b"".join([evidence.tokens for evidence in batch]), "<u4")
+    return corrected_scores(model, batch, slots, look_up(model, slots), user)
+
+
 def textbook_terms(model: Model, slots: Slots) -> tuple[NDArray[np.float64], float]:
     """Each token's log-odds, and those of a message with no tokens."""
     assert model.textbook
@@ -123,10 +127,8 @@ def classify(model: Model, evidence: Sequence[Evidence], user: str = "") -> list
             values = model.attributes.ratios(one.values)
             scores.append(baseline + float(terms.sum()) + sum(values.values()))
     else:
-        for start in range(0, len(evidence), _BATCH):
-            batch = evidence[start : start + _BATCH]
-            slots = np.frombuffer(b"".join([one.tokens for one in batch]), "<u4")
-            scores += corrected_scores(model, batch, slots, look_up(model, slots), user)
+        for start in range(0, len(evidence), BATCH):
+            scores += batch_scores(model, evidence[start : start + BATCH], user)
     return [verdict_of(model, score) for score in scores]
 
 

@@ -103,7 +103,8 @@ class Model:
             if self.textbook:
                 distinct = np.unique(slots, return_index=True)[1]  # two fields may share a slot
                 self.textbook.update(rows[distinct, :WEIGHT], lesson.spam, sign)
-            rows[:, int(lesson.spam)] += sign
+            counts = rows[:, int(lesson.spam)]
+            counts += sign
         if effect.shared:
             rows[:, WEIGHT] += sign * steps_of(effect.shared)
         self.table.put(slots, rows)

@@ -4,33 +4,39 @@ A lesson adds to the counts and takes one step of logistic regression. Everyone 
 share of that step, and the teacher's own layer gets the rest.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from mailnb.bayes.corrected import implicit_move
-from mailnb.model.focusing import distinctive_steps, focus
+from mailnb.model.focusing import Shortfalls, distinctive_steps, focus
 from mailnb.model.scoring import (
     VALUE_SCALE,
     Tokens,
+    batch_scores,
     corrected_scores,
     field_sums,
     look_up,
 )
 from mailnb.model.state import Effect, Lesson, Model
 from mailnb.model.table import QUANTUM, quantised
-from mailnb.model.trust import share_of
-from mailnb.plugin.evidence import Evidence
+from mailnb.model.trust import CONTRADICTION, share_of
+from mailnb.plugin.evidence import BATCH, Evidence
 
 # All in log-odds.
-_MARGIN = 1.5  # of the logistic step
-_AIM = 4.0  # a correction is carried at least this far onto its side,
+_MARGIN = 2.0  # of the logistic step
+_AIM = 3.5  # a correction is carried at least this far onto its side,
 _LARGEST_MOVE = 8.0  # but by no more than this along all its tokens alike
+_LARGEST_SPILL = 0.5  # onto the average message, from a lesson that the model flatly contradicts
 _SETTLED = 8.0  # a score this far onto its side needs no step
+_SURELY_SETTLED = 10.0  # a few more lessons will not bring it under _SETTLED
 _SMALLEST_PERSONAL_MOVE = 0.5
 _OPPOSED = 2.0  # a confirmation is dropped if the score is this far onto the other side
 
 _WEIGHT_RATE, _GAIN_RATE = 7.0, 2.0
-_GAIN_DECAY = 0.005  # gains that grow unchecked make the score overconfident when mail changes
+_GAIN_DECAY = 0.015  # gains that grow unchecked make the score overconfident when mail changes
 _LARGEST_GAIN_STEP = 0.3
+_GROWN = 500  # lessons of each class
 
 
 def opposes(model: Model, evidence: Evidence, spam: bool, user: str) -> bool:
@@ -43,6 +49,36 @@ def score_of(model: Model, evidence: Evidence, user: str) -> float:
     return _score(model, evidence, look_up(model, evidence.slots), user)
 
 
+class Course:
+    """Teaches many lessons in a row, to the same effect as one at a time but in less time.
+
+    A grown model is already sure of nearly every lesson, and such a lesson only adds to the counts.
+    So scores are worked out a group ahead, and only those not far past _SETTLED again in their turn.
+    """
+
+    def __init__(self, model: Model, upcoming: Sequence[Evidence]) -> None:
+        self._model, self._upcoming = model, upcoming
+        self._foreseen: dict[int, float] = {}
+
+    def teach(self, number: int, spam: bool, user: str, confirmation: bool) -> tuple[Lesson, float]:
+        model, side = self._model, 1 if spam else -1
+        foreseen = 0.0
+        grown = min(model.totals.ham, model.totals.spam) >= _GROWN
+        if grown and len(self._upcoming) > 1 and user not in model.layers:
+            if number not in self._foreseen:
+                group = self._upcoming[number : number + BATCH]
+                self._foreseen = dict(enumerate(batch_scores(model, group, ""), number))
+            foreseen = self._foreseen[number]
+        if side * foreseen > _SURELY_SETTLED:
+            lesson = _count(model, self._upcoming[number], spam, user, side * foreseen)
+            model.apply(lesson)
+            return lesson, foreseen
+        lesson, before = teach(model, self._upcoming[number], spam, user, confirmation)
+        if side * before < 0:  # a step this long can unsettle the lessons that follow
+            self._foreseen = {}
+        return lesson, before
+
+
 def teach(
     model: Model, evidence: Evidence, spam: bool, user: str, confirmation: bool
 ) -> tuple[Lesson, float]:
@@ -51,17 +87,18 @@ def teach(
     side = 1 if spam else -1
     shared = _score(model, evidence, tokens, "")
     before = _score(model, evidence, tokens, user) if user in model.layers else shared
-    share = share_of(model, user, -side * shared)
-    effect = Effect(share.counted, doubt=share.doubt)
-    lesson = Lesson(evidence, spam, user, effect)
+    lesson = _count(model, evidence, spam, user, side * shared)
     if min(side * shared, side * before) > _SETTLED or not (
         model.totals.ham and model.totals.spam and evidence.sizes
     ):
         model.apply(lesson, rows=tokens.rows)
         return lesson, before
 
-    direction = _Direction(model, evidence, tokens)
+    effect, share = lesson.effect, share_of(model, user, -side * shared)
+    settings, direction = model.settings, _Direction(model, evidence, tokens)
     move = min(direction.move(side * shared, confirmation), share.largest_move) * share.part
+    if -side * shared > CONTRADICTION:
+        move = min(move, direction.gentlest_move(tokens))
     effect.shared, effect.gains = direction.shared_steps(side * move)
     rest = direction.move(side * before, confirmation) - move
     if user and rest > _SMALLEST_PERSONAL_MOVE:
@@ -69,14 +106,11 @@ def teach(
         effect.personal = quantised(steps).tobytes()
     model.apply(lesson, rows=tokens.rows)
 
-    settings = model.settings
     edge = settings.spam_threshold if spam else settings.ham_threshold
-    distance = side * (edge - before)
-    if not confirmation and distance >= 0 and model.ready:
+    if not confirmation and side * (edge - before) >= 0 and model.ready:
         tokens = look_up(model, evidence.slots)
-        focus(
-            model, lesson, tokens, distance, side * (edge - _score(model, evidence, tokens, user))
-        )
+        scores = shared, before, _score(model, evidence, tokens, user)
+        focus(model, lesson, tokens, Shortfalls(*(side * (edge - score) for score in scores)))
     return lesson, before
 
 
@@ -101,6 +135,12 @@ class _Direction:
         move = implicit_move(_MARGIN - lead, self._reach)
         return move if confirmation else max(move, min(_AIM - lead, _LARGEST_MOVE))
 
+    def gentlest_move(self, tokens: Tokens) -> float:
+        """The move that shifts the average message's score by _LARGEST_SPILL."""
+        [common] = field_sums(self._evidence.sizes, tokens.emphasis * tokens.rates / 2)
+        spill = _WEIGHT_RATE * float(np.dot(common, self._evidence.scales)) / self._reach
+        return _LARGEST_SPILL / max(spill, 1e-9)
+
     def shared_steps(self, move: float) -> tuple[bytes, dict[str, float]]:
         gradient = move / self._reach
         gains = {}
@@ -112,6 +152,12 @@ class _Direction:
                 gains[key] = step
         steps = quantised(np.sqrt(self._evidence.scales) * (_WEIGHT_RATE * gradient))
         return steps.repeat(self._evidence.sizes).tobytes() if steps.any() else b"", gains
+
+
+def _count(model: Model, evidence: Evidence, spam: bool, user: str, lead: float) -> Lesson:
+    """A lesson that takes no step yet."""
+    share = share_of(model, user, -lead)
+    return Lesson(evidence, spam, user, Effect(share.counted, doubt=share.doubt))
 
 
 def _score(model: Model, evidence: Evidence, tokens: Tokens, user: str) -> float:

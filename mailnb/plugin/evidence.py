@@ -1,4 +1,4 @@
-"""What the plugins found in one message. Lessons store this, so its layout is a file format."""
+"""What the plugins found in one message."""
 
 from collections.abc import Callable
 from itertools import accumulate
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 Slots = NDArray[np.uint32]
 SLOT_BYTES = 4
+BATCH = 24  # messages whose arrays fit in the processor's cache together
 
 
 def source_key(plugin: str, name: str, fingerprint: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 from mailnb.config.model import PluginSettings
 from mailnb.mail.message import Message, as_message
-from mailnb.plugin.evidence import SLOT_BYTES, Digest, Evidence, source_key
+from mailnb.plugin.evidence import BATCH, SLOT_BYTES, Digest, Evidence, source_key
 from mailnb.plugin.hashing import Piece, distinct_slots
 from mailnb.plugin.hooks import Event, Grams, Words
 from mailnb.plugin.loading import Plugin, describe_fault, fingerprint_of, load_plugins
@@ -21,7 +21,6 @@ _PLAIN_WEIGHT = 0.2
 # A field shares its weight among its tokens and this many more, so that a few say less than many.
 _IMAGINED_CUT_TOKENS, _IMAGINED_PLAIN_TOKENS = 60, 20
 _LOG_INTERVAL = 60.0
-_BATCH = 24  # messages whose arrays fit in the processor's cache together
 
 log = logging.getLogger("mailnb.plugins")
 
@@ -71,7 +70,7 @@ class Plugins:
         """Holds on to no message, so that a batch of huge ones takes little memory."""
         evidence: list[Evidence] = []
         found = map(self.pieces_and_values, map(as_message, mails))
-        while batch := list(islice(found, _BATCH)):
+        while batch := list(islice(found, BATCH)):
             evidence += self.hash(batch)
         return evidence
 

@@ -6,11 +6,19 @@ from collections.abc import Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from mailnb.model.teaching import opposes, score_of, teach
+from mailnb.model.teaching import Course, opposes, score_of, teach
 from mailnb.plugin.evidence import Digest
 from mailnb.store import activity
 from mailnb.store.replica import Change
-from mailnb.store.rows import WHOLE_LESSONS, encode, lesson_of, rows_about, stored_size
+from mailnb.store.rows import (
+    WHOLE_LESSONS,
+    blob_of,
+    encode,
+    insert,
+    lesson_of,
+    rows_about,
+    stored_size,
+)
 from mailnb.store.schema import evidence, lessons
 
 _BULK = 100  # in an import of more lessons than this, the score after each is not worked out
@@ -51,15 +59,15 @@ def in_force(change: Change, identities: Sequence[str]) -> dict[tuple[str, str],
 def record(change: Change, offers: Sequence[Offer], plugins: str) -> list[tuple[Outcome, float]]:
     """Returns what became of each offer, with the score before it if it was learned."""
     held = in_force(change, [offer.digest.identity for offer in offers])
-    writer = _Writer(change, plugins, bulk=len(offers) > _BULK)
+    writer = _Writer(change, offers, plugins)
     results = []
-    for offer in offers:
+    for number, offer in enumerate(offers):
         key = offer.digest.identity, offer.user
         earlier = held.get(key)
         if refusal := _refusal(change, offer, earlier):
             results.append((refusal, 0.0))
             continue
-        before = writer.add(offer, earlier)
+        before = writer.add(number, offer, earlier)
         held[key] = Held(change.head, offer.spam, offer.confirmation)
         results.append((Outcome.REPLACED if earlier else Outcome.LEARNED, before))
     writer.flush()
@@ -93,55 +101,46 @@ def _refusal(change: Change, offer: Offer, earlier: Held | None) -> Outcome | No
 class _Writer:
     """Applies lessons one by one, and inserts their rows together."""
 
-    def __init__(self, change: Change, plugins: str, bulk: bool) -> None:
-        self._change, self._plugins, self._bulk = change, plugins, bulk
-        self._lessons: list[dict[str, Any]] = []
-        self._evidence: list[dict[str, Any]] = []
+    def __init__(self, change: Change, offers: Sequence[Offer], plugins: str) -> None:
+        self._change, self._plugins, self._bulk = change, plugins, len(offers) > _BULK
+        self._course = Course(change.model, [offer.digest.evidence for offer in offers])
+        self._lessons: list[tuple[Any, ...]] = []
+        self._evidence: list[tuple[Any, ...]] = []
         self._corrections: Counter[tuple[str, str]] = Counter()
 
-    def add(self, offer: Offer, earlier: Held | None) -> float:
+    def add(self, number: int, offer: Offer, earlier: Held | None) -> float:
         change, found, spam, user = self._change, offer.digest.evidence, offer.spam, offer.user
-        shown_before = None
         if earlier:
-            shown_before = score_of(change.model, found, user)
+            before = score_of(change.model, found, user)
             self.flush()  # the earlier lesson may be among those not yet inserted
             undo(change, earlier.seq, forgotten=False)
-        lesson, before = teach(change.model, found, spam, user, offer.confirmation)
+            lesson, _ = teach(change.model, found, spam, user, offer.confirmation)
+        else:
+            lesson, before = self._course.teach(number, spam, user, offer.confirmation)
         change.applied.append((lesson, 1))
-        before = before if shown_before is None else shown_before
-        blob, effect = encode(found), encode(lesson.effect)
+        blob, effect = blob_of(found), encode(lesson.effect)
         size = stored_size(blob, effect)
         change.head += 1
         change.size += size
+        change.unmixed += 1
         if lesson.effect.counted:
-            change.unmixed += 1
             change.run = max(change.run, 0) + 1 if spam else min(change.run, 0) - 1
         if offer.origin and not offer.keep and not offer.confirmation:
             self._corrections[activity.today(), "to_spam" if spam else "to_ham"] += 1
-        self._evidence.append({"seq": change.head, "found": blob})
+        after = None if self._bulk and offer.keep else score_of(change.model, found, user)
+        who = change.head, offer.digest.identity, user
+        what = spam, offer.confirmation, offer.origin, time.time(), before, after, self._plugins
+        replaces = earlier.seq if earlier else None
         self._lessons.append(
-            {
-                "seq": change.head,
-                "identity": offer.digest.identity,
-                "user": user,
-                "spam": spam,
-                "confirmation": offer.confirmation,
-                "origin": offer.origin,
-                "taught": time.time(),
-                "before": before,
-                "after": None if self._bulk and offer.keep else score_of(change.model, found, user),
-                "plugins": self._plugins,
-                "size": size,
-                "replaces": earlier.seq if earlier else None,
-                "effect": effect,
-            }
+            (*who, *what, size, lesson.effect.counted, None, replaces, None, None, effect)
         )
+        self._evidence.append((change.head, blob))
         return before
 
     def flush(self) -> None:
         if self._lessons:
             connection = self._change.connection
-            connection.execute(lessons.insert(), self._lessons)
-            connection.execute(evidence.insert(), self._evidence)
+            insert(connection, lessons, self._lessons)
+            insert(connection, evidence, self._evidence)
             activity.add_counts(connection, self._corrections)
             self._lessons, self._evidence, self._corrections = [], [], Counter()

@@ -34,7 +34,7 @@ state = Table(
     Column("head", BigInteger, nullable=False),
     Column("size", BigInteger, nullable=False, default=0),  # the sum of the lessons' sizes
     Column("run", BigInteger, nullable=False, default=0),  # the last lessons of one class; ham < 0
-    Column("unmixed", BigInteger, nullable=False, default=0),  # lessons since the last replay
+    Column("unmixed", BigInteger, nullable=False, default=0),  # lessons since the last mix
 )
 
 lessons = Table(
@@ -51,6 +51,8 @@ lessons = Table(
     Column("after", Double),
     Column("plugins", Text, nullable=False),  # each tokeniser's name and fingerprint
     Column("size", Integer, nullable=False),
+    Column("counted", Boolean, nullable=False),  # whether it is in everyone's counts
+    Column("mixed", Integer),  # see replaying.Mix
     Column("replaces", BigInteger),
     Column("undone", BigInteger),  # the number of its undoing; NULL while it is in force
     Column("forgotten", Boolean),  # undone on request, rather than by a later lesson
@@ -65,7 +67,7 @@ evidence = Table(
     "evidence",
     metadata,
     Column("seq", _Sequence, primary_key=True, autoincrement=False),
-    Column("found", LargeBinary, nullable=False),  # MessagePack of plugin.evidence.Evidence
+    Column("found", LargeBinary, nullable=False),  # see rows.blob_of
 )
 
 days = Table(

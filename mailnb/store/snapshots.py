@@ -24,7 +24,7 @@ from mailnb.store.private import create_private
 
 # The table, each layer's slots and weights, the index, and then this.
 _TRAILER = struct.Struct("<QQ8s")  # the index's length, a checksum of all before, the format
-_FORMAT = b"mailnb\0\1"
+_FORMAT = b"mailnb\0\1"  # raise it with any change to the table or the index: old files are ignored
 _ABANDONED_AFTER = 600.0
 
 log = logging.getLogger("mailnb.store")

@@ -2,13 +2,13 @@
 
 import re
 from dataclasses import dataclass
-from itertools import islice
 
 from mailnb.plugin import Message, Tokens, hookimpl, setting
 
 VERSION = 1
 
-_HOST = re.compile(r"://(?:[^\s/@\"'<>]{1,100}+@)?([\w.-]{1,100})")
+_AUTHORITY = re.compile(r"://([^ \t\r\n/?#\"'<>]{1,100})")
+_SEARCHED = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -18,15 +18,14 @@ class Options:
 
 @hookimpl
 def mailnb_tokens(message: Message, options: Options) -> dict[str, Tokens] | None:
-    links = islice(_HOST.finditer(message.html or message.text), options.most)
-    hosts = {link[1].lower().rstrip(".") for link in links}
-    if not hosts:
-        return None
-    tokens = list(hosts)
-    for host in hosts:
-        labels = host.split(".")
+    tokens = []
+    links = _AUTHORITY.findall(message.html or message.text, 0, _SEARCHED)
+    for authority in set(links[: options.most]):
+        host = authority.rpartition("@")[2].lower().rstrip(".,;)")
+        name, _, ending = host.rpartition(".")
         # Spam changes its hosts daily, but keeps to cheap domains and to bare addresses.
-        tokens += (
-            ["(address)"] if labels[-1].isdigit() else [".".join(labels[-2:]), f".{labels[-1]}"]
-        )
-    return {"hosts": tokens}
+        if ending.isdigit():
+            tokens += host, "(address)"
+        else:
+            tokens += host, f"{name.rpartition('.')[2]}.{ending}", f".{ending}"
+    return {"hosts": tokens} if tokens else None

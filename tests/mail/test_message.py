@@ -59,9 +59,15 @@ def test_a_chinese_character_is_a_word():
         f'<div style="display: none"><div>{FILLER}</div>{FILLER}</div>',
         f"<P STYLE='VISIBILITY:HIDDEN'>{FILLER}</P>",
         f'<span style="font-size:0px">{FILLER}</span>',
-        f"<div hidden>{FILLER}</div>",
+        f"<div HIDDEN>{FILLER}</div>",
+        f"<p hidden>{FILLER}",
+        f'<div style="font-size:0"><p>{FILLER}</p></div>',
+        f'<p style="color: #FFFFFF">{FILLER}</p><font color=white>{FILLER}</font>',
+        f'<b style="left:-9999px">{FILLER}</b><b style="max-height:0">{FILLER}</b>',
+        f'<template>{FILLER}</template><b style="color:transparent">{FILLER}</b>',
+        f"<style>.x{{font-size:0}}</style><p class=x>{FILLER}</p>",
         f'<style>a{{top:0}} p.x, .y {{display:none}}</style><p class="big y">{FILLER}</p>',
-        f"<style>{'.a{color:red}' * 100_000}</style>",
+        f"<style>{'.a{color:red}' * 1_000_000}</style>",
         f"<!-- {FILLER} --><script>if (a < b) {FILLER}</script>",
         "<div></div>" * 100_000,
         "&nbsp;&zwnj;&#847;\n" * 10_000,
@@ -79,7 +85,7 @@ def test_padding_leaves_the_visible_text_as_it_was(padding):
         multipart("alternative", part("text/plain", FILLER), part("text/html", PITCH)),
         multipart("alternative", part("text/html", PITCH), part("text/plain", FILLER)),
         multipart("mixed", part("text/plain", FILLER), part("text/html", PITCH + FILLER)),
-        multipart("mixed", part("image/png", "AAAA\n" * 500_000), part("text/plain", PITCH)),
+        multipart("mixed", part("image/png", "AAAA\n" * 2_000_000), part("text/plain", PITCH)),
         multipart("mixed", part("message/rfc822", part("text/plain", PITCH))),
     ],
     ids=range(6),
@@ -99,8 +105,10 @@ def test_other_parts_do_not_crowd_out_the_pitch(mail):
         ('<img style="display:none">display:none is CSS', "display:none is CSS"),
         ('<div style="display:none">all there is</div>', "all there is"),
         (f"a&#{'9' * 5000};b", "a ;b"),
+        ('<p title="a hidden gem">a</p><!-->b', "a b"),
+        ('<body bgcolor="#000"><p style="color:#fff">on black</p>b', "on black b"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_what_html_shows(source, text):
     assert visible_text(source, 100)[0] == text
@@ -157,6 +165,10 @@ def test_any_bytes_can_be_read(raw):
     assert len(digest.identity) == 32
     assert Message(raw).date is None or Message(raw).date > 0
     assert not PLUGINS.faults
+
+
+def test_half_a_surrogate_pair_does_not_switch_the_text_off():
+    assert body_tokens(b"Content-Type: text/plain; charset=utf-7\n\n+2AA- cheap pills").fields
 
 
 def test_the_date_is_the_time_of_delivery():

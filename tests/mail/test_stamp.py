@@ -57,6 +57,11 @@ def test_reasons_cannot_start_a_header():
     assert headers["X-Spam-Reasons"] == "a%0D%0AX-Evil: 1, %C3%A9"
 
 
+def test_a_flood_of_forged_headers_goes():
+    head, rest = restamp(b"X-Spam: No\r\n more\r\nA: b\r\n" * 30_000, ())
+    assert (head, rest) == (b"A: b\r\n" * 30_000, b"")
+
+
 @given(MESSAGES)
 def test_only_spam_headers_are_removed(raw):
     kept, dropping, in_body = [], False, False
@@ -116,5 +121,6 @@ def test_different_messages_stay_different(header, filler):
 
 def test_mailbox_formats_change_nothing():
     raw = sample("ham", 1)
-    kept = b"\xef\xbb\xbfFrom - Mon Jan 1\nX-Mozilla-Status: 0001\nX-Gmail-Labels: Spam\n" + raw
+    kept = b"\xef\xbb\xbfFrom - Mon Jan 1\nX-Mozilla-Status: 0001\nX-Gmail-Labels: Spam\n"
+    kept += b"Delivered-To: b@example.com\nReceived: from a by b\n\twith LMTP id 1\n" + raw
     assert PLUGINS.digest([kept]) == PLUGINS.digest([raw])

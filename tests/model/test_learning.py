@@ -49,7 +49,7 @@ def mistakes(classify, mails):
 
 def test_it_is_unsure_until_it_knows_a_few_of_each_class(tmp_path):
     with Filter.open(tmp_path / "db") as model:
-        assert model.classify(b"") == ("unsure", 0.5, 0.0, 5.0)
+        assert model.classify(b"") == ("unsure", 0.5, 0.0, 4.0)
         model.learn_many(Teaching(sample("spam", number), "spam") for number in range(20))
         model.learn(sample("ham", 0), "ham")
         assert set(labels(model, UNRELATED)) == {"unsure"}
@@ -117,7 +117,7 @@ def test_every_kind_reads_the_same_lessons_and_explains_its_score(taught, kind, 
         assert why.verdict == model.classify(quiet_spam(2), user)
     for parts in ([reason.weight for reason in why.reasons], why.by_plugin.values()):
         assert sum(parts) + why.baseline == pytest.approx(why.verdict.score, abs=1e-3)
-    assert ("text", "register.") in {(reason.plugin, reason.text) for reason in why.reasons}
+    assert ("text", "the") in {(reason.plugin, reason.text) for reason in why.reasons}
     assert any(reason.text.startswith("From: ") for reason in why.reasons)
 
 
@@ -137,15 +137,22 @@ def test_russian_taught_in_utf8_is_known_in_any_charset(public_corpus, tmp_path,
             for label in ("ham", "spam")
         )
     assert (spam[:, None] > ham).mean() > 0.97
-    assert ham.max() < 5
+    assert ham.max() < 4
 
 
 def test_tens_of_lessons_are_useful(corpus):
     sandbox = Sandbox(Settings())
-    for digest, label in corpus[:60]:
+    for digest, label in corpus[:80]:
         sandbox.learn(digest.evidence, label)
-    assert mistakes(sandbox.classify, corpus[-1000:]) < 200  # 310 of them are spam
-    assert mistakes(sandbox.classify, [one for one in corpus[-1000:] if one[1] == "ham"]) <= 2
+    ham, spam = (
+        np.array(
+            [sandbox.classify(one.evidence).score for one, has in corpus[-1000:] if has == label]
+        )
+        for label in ("ham", "spam")
+    )
+    assert (spam[:, None] > ham).mean() > 0.98
+    assert (spam >= 4).mean() > 0.15
+    assert (ham >= 4).sum() <= 1
 
 
 @pytest.mark.parametrize("one_by_one", [False, True])
@@ -184,6 +191,22 @@ def test_one_user_in_twenty_cannot_spoil_it_for_the_others(corpus, harm):
     assert sandbox.classify(digest.evidence, "user0") != sandbox.classify(digest.evidence, "user1")
 
 
+@pytest.mark.parametrize(("harm_begins", "budget"), [(0, 1000), (1000, 15)])
+def test_nor_by_being_first_or_by_filling_the_budget(corpus, tmp_path, harm_begins, budget):
+    honest = [Teaching(*one, f"user{n % 19}") for n, one in enumerate(corpus[2000:3000])]
+    harmful = [Teaching(digest, OTHER[label], "other") for digest, label in corpus[:2000]]
+    wrong = []
+    for lessons in (honest, honest[:harm_begins] + harmful + honest[harm_begins:]):
+        with Filter.open(
+            tmp_path / f"{len(lessons)}", Settings(store=StoreSettings(budget))
+        ) as model:
+            for start in range(0, len(lessons), 50):
+                model.learn_many(lessons[start : start + 50])
+            wrong.append(mistakes(stored(model).classify, corpus[4000:]))
+    # Looser than a tenth, since the honest lessons were learned again in another order.
+    assert wrong[1] < 1.25 * wrong[0]
+
+
 def test_a_personal_layer_holds_only_what_its_lessons_changed(taught):
     taught.learn(sample("ham", 600), "ham", "content@example.com")
     taught.learn(quiet_spam(1), "spam", "user@example.com")
@@ -201,5 +224,5 @@ def test_old_lessons_age_out_within_the_budget(corpus, tmp_path):
                 model.learn_many(Teaching(*one) for one in known[start : start + 100])
             wrong[budget], kept = mistakes(stored(model).classify, new), model.status().lessons
     assert sum(kept.values()) < len(known) * 0.6
-    assert (tmp_path / "20").stat().st_size < 21e6
+    assert (tmp_path / "20").stat().st_size < 20e6
     assert wrong[20] <= 1.15 * wrong[1000]

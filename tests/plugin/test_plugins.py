@@ -75,7 +75,7 @@ def test_stop_words_and_the_segmenter(tmp_path):
     assert ("text", "the") in reasons(tmp_path)
     found = reasons(tmp_path, enable=("stopwords", "segmenter"))
     assert ("text", "the") not in found
-    assert {("text", "offer"), ("segmenter", "发票"), ("links", "example.net")} <= found
+    assert {("text", "offer"), ("segmenter", "开发票"), ("links", "example.net")} <= found
 
 
 @pytest.mark.parametrize(

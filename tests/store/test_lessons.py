@@ -105,6 +105,28 @@ def test_learning_then_forgetting_restores_everything(new_filter):
     assert scores(new_filter(like=model)) == scores(model)
 
 
+def test_forgetting_the_lesson_that_set_off_a_mix_restores_the_scores(new_filter):
+    model, epochs = new_filter(), set()
+    for number in range(100, 125):
+        before = scores(model)
+        model.learn(sample("spam", number + 100), "spam")
+        epochs.add(model._replica._position.epoch)
+        model.forget(sample("spam", number + 100))
+        assert scores(model) == before
+        model.learn(sample("spam", number), "spam")
+    assert len(epochs) > 1
+
+
+def test_forgetting_a_user_leaves_earlier_lessons_as_they_were(new_filter):
+    model = new_filter()
+    model.forget(sample("spam", 0))
+    model.learn(sample("ham", 0), "spam")
+    before = scores(model)
+    model.learn(MAILS[0], "spam", FIRST)
+    model.forget_user(FIRST)
+    assert scores(model) == before
+
+
 def test_history_says_who_taught_what(new_filter):
     model, started = new_filter(), time.time()
     before = model.classify(MAILS[0], FIRST).score
