@@ -1,10 +1,11 @@
 """`watch` and `retrain`: learning from mailboxes."""
 
 import argparse
+import contextlib
 import itertools
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from mailnb.cli.labelled import add_labelled_mail, labelled_mail
@@ -53,7 +54,10 @@ def watch(args: argparse.Namespace, settings: Settings) -> int:
     if not args.once and not args.dry_run:
         _watch_until_stopped(args, settings)
         return 0
-    with Filter.open(settings.database, settings) as model:
+    with (
+        _database_for(args, settings) as database,
+        Filter.open(database, settings) as model,
+    ):
         engine = Engine(model, settings, dry_run=args.dry_run)
         if args.dry_run:
             _show_plan(engine)
@@ -101,6 +105,19 @@ def check_sources(settings: Settings) -> None:
     for pattern in map(Pattern, settings.learning.maildirs):
         if not os.path.isdir(pattern.base):
             raise ConfigError(f"{pattern.base} is not a directory that can be reached.")
+
+
+@contextlib.contextmanager
+def _database_for(args: argparse.Namespace, settings: Settings) -> Iterator[str]:
+    """A dry run makes no database: where there is none yet, it plans against an empty one."""
+    import tempfile
+
+    file = os.path.expanduser(settings.database.removeprefix("sqlite:///"))
+    if args.dry_run and "://" not in file and not os.path.lexists(file):
+        with tempfile.TemporaryDirectory(prefix="mailnb-") as folder:
+            yield os.path.join(folder, "model.db")
+    else:
+        yield settings.database
 
 
 def _with_progress(steps: Iterable[int]) -> None:

@@ -1,15 +1,14 @@
 """Labelled mail, tokenised once for any number of trials. Too little of it is a SourceError."""
 
 from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from mailnb.errors import SourceError
+from mailnb.mail.labels import Label
 from mailnb.mail.mailboxes import Item
 from mailnb.mail.message import Message
 from mailnb.plugin.evidence import Evidence
 from mailnb.plugin.runner import Plugins
-
-Label = Literal["ham", "spam"]
 
 
 class Example(NamedTuple):

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from mailnb.errors import SourceError
-from mailnb.evaluation.corpus import Label
 from mailnb.evaluation.trials import Judged
+from mailnb.mail.labels import Label
 from mailnb.mail.message import Message
 from mailnb.model.explaining import Reason
 from mailnb.model.scoring import Verdict

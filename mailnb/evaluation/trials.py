@@ -11,7 +11,8 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from mailnb.bayes import stratified_folds
 from mailnb.config import Settings
-from mailnb.evaluation.corpus import Example, Label, require_both
+from mailnb.evaluation.corpus import Example, require_both
+from mailnb.mail.labels import Label
 from mailnb.model.scoring import Verdict
 from mailnb.sandbox import Sandbox
 

@@ -4,7 +4,6 @@ A source's failure is logged, shown in `status` and contained. StoreError is lef
 """
 
 import logging
-import threading
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -18,6 +17,7 @@ from mailnb.feedback.pattern import Pattern
 from mailnb.feedback.source import Mailbox
 from mailnb.feedback.survey import Survey, mailbox_id
 from mailnb.feedback.teach import owed_rows, teach, with_mail
+from mailnb.feedback.troubles import Kind, Troubles
 from mailnb.filter import Filter, Outcome
 from mailnb.store import sightings
 from mailnb.store.sightings import Outdated
@@ -26,43 +26,12 @@ from mailnb.text import printable
 log = logging.getLogger(__name__)
 
 
-class Troubles:
-    """What is wrong now. However many mailboxes are broken, `status` gets a line for each kind."""
-
-    KINDS = ("patterns", "maildirs", "imap", "watcher")
-
-    def __init__(self, model: Filter | None) -> None:
-        self._report = model.report_problem if model else lambda kind, text: None
-        self._kinds: dict[str, dict[str, str]] = {kind: {} for kind in self.KINDS}
-        self._lock = threading.Lock()
-        for kind in self.KINDS:  # an earlier run's trouble may be with a source since removed
-            self._report(kind, None)
-
-    def set(self, kind: str, place: str, trouble: object | None) -> None:
-        with self._lock:
-            places = self._kinds[kind]
-            if trouble is None:
-                if places.pop(place, None) is None:
-                    return
-                log.info("%s is in order again", printable(place))
-            elif places.get(place) != (text := printable(str(trouble), 500)):
-                places[place] = text
-                log.warning("%s", text)
-            # Also when unchanged, since another watcher may have cleared it as it started.
-            summary = next(iter(places.values()), None)
-            if len(places) > 1:
-                summary = f"{summary} ({len(places) - 1} more like this are in the log.)"
-            self._report(kind, summary)
-
-    def keep_only(self, kind: str, places: Iterable[str]) -> None:
-        for place in self._kinds[kind].keys() - set(places):
-            self.set(kind, place, None)
-
-
 class Engine:
-    def __init__(self, model: Filter, settings: Settings, *, dry_run: bool = False) -> None:
+    def __init__(
+        self, model: Filter, settings: Settings, *, dry_run: bool = False, watcher: str = ""
+    ) -> None:
         self.model, self.dry_run = model, dry_run
-        self.troubles = Troubles(None if dry_run else model)
+        self.troubles = Troubles(None if dry_run else model.database, watcher)
         self.patterns = [Pattern(text) for text in settings.learning.maildirs]
         self.taught: Counter[str] = Counter()
         self.failures = 0  # but a file that a survey cannot read is only reported
@@ -126,7 +95,7 @@ class Engine:
         self.report(mailbox, error)
 
     def report(self, mailbox: Mailbox, error: object | None) -> None:
-        kind = "imap" if isinstance(mailbox, ImapAccount) else "maildirs"
+        kind: Kind = "imap" if isinstance(mailbox, ImapAccount) else "maildirs"
         self.troubles.set(kind, mailbox.address, error)
 
     def drop_gone_mailboxes(self) -> None:

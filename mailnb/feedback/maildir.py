@@ -211,11 +211,13 @@ def _flags(letters: dict[str, int], suffix: str) -> int:
     return int(flags)
 
 
-def _read_file(directory: int, path: str) -> tuple[bytes, float] | None:
+def _read_file(directory: int, path: str) -> tuple[bytes, float, float] | None:
     part, _, name = path.partition("/")
     with absent_is_fine(), opened(directory, part) as inner, _regular_file(inner, name) as file:
-        # Dovecot keeps the time of arrival as the file's time of modification.
-        return read_message_file(file), os.fstat(file).st_mtime
+        # Dovecot keeps the time of arrival as the file's time of modification, while any
+        # link or rename sets its time of change.
+        times = os.fstat(file)
+        return read_message_file(file), times.st_mtime, times.st_ctime
     return None
 
 

@@ -41,6 +41,7 @@ def catch_up(engine: Engine) -> Iterator[int]:
                 readable += [mailbox] * survey.finished
                 break
         yield from engine.teach(readable)
+    engine.troubles.publish()
     engine.drop_gone_mailboxes()
 
 

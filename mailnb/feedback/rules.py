@@ -4,15 +4,18 @@
 lesson that is forgotten or has aged out does not come back until the message moves again.
 """
 
+import math
 from collections.abc import Sequence
 from enum import Enum, IntFlag, auto
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from mailnb.feedback.folders import Role
+from mailnb.mail.labels import Label
 
 DAY = 86400
 READ_FOR = 3 * DAY
 LEFT_IN_JUNK_FOR = 7 * DAY
+_FILE_CLOCK_LAG = 0.02  # the kernel stamps files by a clock that moves in ticks
 
 
 # The values of Flag, History and Lesson are stored: add new members at the end only.
@@ -48,7 +51,7 @@ class Lesson(Enum):
     CONFIRM_HAM = 4
 
     @property
-    def label(self) -> Literal["spam", "ham"]:
+    def label(self) -> Label:
         return "spam" if self in (Lesson.SPAM, Lesson.CONFIRM_SPAM) else "ham"
 
     @property
@@ -67,6 +70,7 @@ class Copy(NamedTuple):
     date: float = 0  # of its topmost Received header; a second delivery has a later one
     worked: float = 0  # the user was last known to work in this folder then
     renamed: bool = False  # it is here because its folder was renamed
+    placed: float = math.inf  # it has lain here at least since then
 
 
 class Memory(NamedTuple):
@@ -94,9 +98,9 @@ class _Match(NamedTuple):
 
 
 def judge(
-    before: Memory, copies: Sequence[Copy], now: float, *, taught_spam: bool = False
+    before: Memory, copies: Sequence[Copy], now: float, *, taught_spam: float | None = None
 ) -> Judgement:
-    """`taught_spam` says that the model holds a spam lesson for this user and message."""
+    """`taught_spam` is when this user's lesson for the message was taught, if it says spam."""
     present = [copy for copy in copies if Flag.DELETED not in copy.flags]
     if not present:
         return Judgement(before._replace(history=before.history & ~_PRESENT))
@@ -141,19 +145,17 @@ def _entered(before: Memory, present: list[Copy]) -> list[Copy]:
 
 
 def _follow(
-    before: Memory, present: list[Copy], entered: list[Copy], now: float, taught_spam: bool
+    before: Memory, present: list[Copy], entered: list[Copy], now: float, taught_spam: float | None
 ) -> tuple[Memory, _Match | None]:
     """Bring the memory up to date, and find the corrections that only a change can show."""
     history, junk_since = before.history & ~History.WENT_WITH_FOLDER, before.junk_since
     junk, ordinary = _within(present, Role.JUNK), _within(present, Role.ORDINARY)
-    date = max(copy.date for copy in present)
+    date, places = max(copy.date for copy in present), frozenset(copy.folder for copy in present)
     moved = entered
     if before.places and date > before.date:
         # The same message was delivered again. Wherever the server filed it, nobody moved it.
         history &= ~_FOLDER_HISTORY
         moved = [copy for copy in entered if copy.date <= before.date]
-    elif not before.places:
-        moved = [copy for copy in entered if copy.stamp is None]
     if entered:
         history &= ~History.STILL
     elif any(copy.renamed for copy in present) and bool(junk) != (History.IN_JUNK in history):
@@ -167,15 +169,17 @@ def _follow(
             if History.WAS_ORDINARY in history:
                 history |= History.CAME_FROM_ORDINARY
             history &= ~History.COPIED_OUT
-        elif into_ordinary and History.IN_ORDINARY not in history:
+        elif into_ordinary and (History.IN_ORDINARY not in history or before.places < places):
             history |= History.COPIED_OUT
         if any(Flag.SEEN in copy.flags for copy in junk):
             history |= History.READ_IN_JUNK
 
     rescued = History.COPIED_OUT in history or (
-        into_ordinary
-        and (History.WAS_IN_JUNK in history or taught_spam)
-        and History.SPAM_BY_KEYWORD not in history
+        History.SPAM_BY_KEYWORD not in history
+        and any(
+            History.WAS_IN_JUNK in history or _came_after(copy, taught_spam, bool(before.places))
+            for copy in into_ordinary
+        )
     )
     from_junk = History.IN_JUNK in before.history or History.WENT_WITH_FOLDER in before.history
     history, event = _follow_keywords(history, present, bool(junk) or from_junk)
@@ -189,8 +193,18 @@ def _follow(
     history &= ~History.IN_ORDINARY
     if ordinary:
         history |= History.IN_ORDINARY | History.WAS_ORDINARY
-    places = frozenset(copy.folder for copy in present)
     return Memory(places, history, max(date, before.date), junk_since, before.offered), event
+
+
+def _came_after(copy: Copy, lesson: float | None, seen_before: bool) -> bool:
+    """Whether someone put this copy here after the spam lesson, rather than before it."""
+    if lesson is None:
+        return False
+    if seen_before or copy.stamp is None:
+        return copy.placed > lesson - _FILE_CLOCK_LAG
+    # New stamped mail is a delivery, unless it is an upload of one from before the lesson.
+    # Otherwise a spammer could undo a lesson by sending the same message again.
+    return copy.stamp != "spam" and copy.date < lesson < copy.arrived + _FILE_CLOCK_LAG
 
 
 def _follow_keywords(
@@ -255,7 +269,7 @@ def _match(memory: Memory, present: list[Copy]) -> _Match | None:
             reason = "answered" if Flag.ANSWERED in copy.flags else "flagged"
             return _Match(Lesson.CONFIRM_HAM, copy, reason)
     for copy in ordinary:
-        if Flag.SEEN in copy.flags and copy.stamp != "spam":
+        if Flag.SEEN in copy.flags and (copy.stamp != "spam" or History.WAS_IN_JUNK in history):
             return _Match(Lesson.CONFIRM_HAM, copy, "read", copy.arrived + READ_FOR)
     return None
 

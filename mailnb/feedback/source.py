@@ -1,5 +1,6 @@
 """What the engine asks of a mailbox. Maildir and IMAP both answer, and raise SourceError."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
@@ -36,6 +37,7 @@ class Mail(NamedTuple):
     locator: str
     raw: bytes
     arrived: float
+    placed: float = math.inf  # it has lain in this folder at least since then
 
 
 class Mailbox(Protocol):

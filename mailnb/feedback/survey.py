@@ -6,6 +6,7 @@ StoreError or Outdated, and the next one finishes its work.
 """
 
 import json
+import math
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -72,6 +73,7 @@ class Survey:
         self._standing: set[str] = set()  # the names of folders that are the ones on record
         self._listings: dict[int, dict[int, Entry]] = {}
         self._changes: dict[bytes, list[_Change]] = defaultdict(list)
+        self._placed: dict[tuple[int, int], float] = {}  # by folder and key, for what was read
 
     def run(self) -> Iterator[int]:
         """Works in short steps. Each yields the number of messages that it read."""
@@ -156,6 +158,7 @@ class Survey:
             identity = bytes.fromhex(message.identity)
             facts = (message.stamp, mail.arrived, message.date or 0)
             rows.append(CopyRow(key, self._id, name, identity, marks[name], *facts))
+            self._placed[key, name] = mail.placed
             self._changes[identity].append(_Change(rows[-1], self._listings[key][name].flags))
         if len(rows) < len(names):
             self._after[key] = self._after[key]._replace(version="")
@@ -197,7 +200,9 @@ class Survey:
         return min(worked, self._now)
 
     def _judge(self, identities: Sequence[bytes]) -> None:
+        names, user = [each.hex() for each in identities], self._model.user_name(self.mailbox.user)
         with self._model.database.read() as connection:
+            taught_spam = sightings.taught_as_spam(connection, user, names)
             memories = sightings.messages_of(connection, self._id, identities)
             owed = sightings.owed_of(connection, self._id, identities)
             recorded = sightings.copies_of(connection, self._id, identities)
@@ -215,13 +220,12 @@ class Survey:
                     changed.append(row._replace(flags=flags))
                     copies[identity][row.folder, row.key] = changed[-1]
 
-        taught_spam = self._taught_spam(identities)
-        forgotten = self._model.forgotten([each.hex() for each in identities], self.mailbox.user)
+        forgotten = self._model.forgotten(names, self.mailbox.user)
         remembered, to_teach, void = [], [], []
         for identity in filter(None, identities):
             rows, debt = list(copies[identity].values()), owed.get(identity)
             memory, lesson, origin = self._apply_rules(
-                identity, memories.get(identity), rows, identity in taught_spam
+                identity, memories.get(identity), rows, taught_spam.get(identity.hex())
             )
             before = memories.get(identity)
             if memory != before:
@@ -249,14 +253,12 @@ class Survey:
             sightings.remove(connection, sightings.owed, void)
             sightings.replace(connection, sightings.owed, to_teach)
 
-    def _taught_spam(self, identities: Sequence[bytes]) -> set[bytes]:
-        if not self._row.imported:  # on day one, nothing has "newly appeared"
-            return set()
-        taught = self._model.taught([each.hex() for each in identities], self.mailbox.user)
-        return {bytes.fromhex(each) for each, lesson in taught.items() if lesson.label == "spam"}
-
     def _apply_rules(
-        self, identity: bytes, stored: MessageRow | None, rows: list[CopyRow], taught_spam: bool
+        self,
+        identity: bytes,
+        stored: MessageRow | None,
+        rows: list[CopyRow],
+        taught_spam: float | None,
     ) -> tuple[MessageRow, Lesson | None, str]:
         if stored:
             places, history = frozenset(json.loads(stored.places)), History(stored.history)
@@ -290,7 +292,10 @@ class Survey:
     def _copy(self, row: CopyRow, places: frozenset[str]) -> Copy:
         folder = self._folders[row.folder]
         facts = (Flag(row.flags), row.stamp, row.arrived, row.date, self._after[row.folder].worked)
-        return Copy(folder.name, folder.role, *facts, self._was_renamed(row.folder, places))
+        placed = self._placed.get((row.folder, row.key), math.inf)
+        if not self._row.imported:  # any flag ever set has changed the file, so go by its arrival
+            placed = row.arrived
+        return Copy(folder.name, folder.role, *facts, self._was_renamed(row.folder, places), placed)
 
     def _was_renamed(self, key: int, places: frozenset[str]) -> bool:
         """Whether this folder is new, while one that held the message has gone.

@@ -5,6 +5,7 @@ Nothing that a source or the database does ends the watcher. What fails is tried
 
 import functools
 import logging
+import os
 import random
 import threading
 import time
@@ -37,7 +38,8 @@ def run_watcher(
     model: Filter, settings: Settings, stop: threading.Event, heartbeat: Callable[[], None]
 ) -> None:
     """Learn from the configured mailboxes until `stop` is set. Raises only ConfigError."""
-    engine = Engine(model, settings)
+    name = f"{os.uname().nodename} #{threading.get_native_id()}"
+    engine = Engine(model, settings, watcher=name)
     threads = [
         threading.Thread(target=follow_account, args=(engine, account, stop), daemon=True)
         for account in engine.accounts
@@ -50,11 +52,13 @@ def run_watcher(
         while not stop.is_set():
             heartbeat()
             watcher.step()
+            engine.troubles.publish()
     finally:
         events.close()
     deadline = time.monotonic() + 5  # a thread may be waiting for a server that does not answer
     for thread in threads:
         thread.join(max(0, deadline - time.monotonic()))
+    engine.troubles.withdraw()
 
 
 class MaildirWatcher:

@@ -157,7 +157,10 @@ def _write_new(files: dict[Path, str], mode: int = 0o644) -> None:
         if path.read_bytes() != files[path].encode():
             raise ConfigError(f"{path} exists, so nothing was changed. Move {path.parent} away.")
     for path, text in missing.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
+        for folder in reversed(path.parents):
+            if not folder.exists():
+                folder.mkdir()
+                folder.chmod(0o755)
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             os.fchmod(file.fileno(), mode)  # whatever the umask: the service's user must read it
             file.write(text.encode())

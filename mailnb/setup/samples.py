@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterator
 from email.utils import formatdate
 from textwrap import fill
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-Label = Literal["ham", "spam"]
+from mailnb.mail.labels import Label
 
 RECIPIENT = "user@example.org"
 _FIRST_DATE = 1_700_000_000

@@ -12,7 +12,7 @@ import sqlalchemy as sql
 import xxhash
 from sqlalchemy import BigInteger, Boolean, Column, Connection, Double, Index, Integer, Table, Text
 
-from mailnb.store.schema import metadata
+from mailnb.store.schema import lessons, metadata
 
 DAY = 86400
 KEEP_GONE_MESSAGES = 30 * DAY
@@ -201,6 +201,19 @@ def _of(
 ) -> Iterable[Any]:
     query = table.select().where(table.c.mailbox == mailbox, table.c.identity.in_(identities))
     return connection.execute(query)
+
+
+def taught_as_spam(
+    connection: Connection, user: str, identities: Sequence[str]
+) -> dict[str, float]:
+    """When each spam lesson that this user now has for these messages was taught."""
+    query = sql.select(lessons.c.identity, lessons.c.taught).where(
+        lessons.c.identity.in_(identities),
+        lessons.c.user == user,
+        lessons.c.spam,
+        lessons.c.undone.is_(None),
+    )
+    return {row.identity: row.taught for row in connection.execute(query)}
 
 
 def due_messages(connection: Connection, mailbox: int, now: float) -> list[bytes]:

@@ -31,6 +31,7 @@ def test_a_dry_run_lists_what_once_then_teaches(box, db):
             f"spam\tcorrection\t{USER}\tin Junk\t{junked}",
             f"ham\tconfirmation\t{USER}\tin INBOX, read\t{read}",
         ]
+    assert not list(db.parent.glob("model.db*"))
     assert run_mailnb(*command, "--once").stdout == "Learned 1 ham and 1 spam.\n"
     assert run_mailnb(*command, "--dry-run").stdout == ""
 

@@ -162,7 +162,7 @@ def test_it_connects_again_when_the_server_returns(model, dovecot, account, idle
         wait_until(lambda: lesson(model, raw, user) == SPAM, "the import")
         dovecot.stop()
         try:
-            wait_until(lambda: "imap" in model.status().problems, "the problem", 30)
+            wait_until(lambda: "imap (" in str(model.status().problems), "the problem", 30)
         finally:
             dovecot.start()
         rescue(dovecot, user)

@@ -18,6 +18,7 @@ ROLES = {
     "Sent": Role.NEUTRAL,
 }
 NOW = 100 * DAY
+EARLIER = NOW - DAY
 
 
 def copies(text, stamp, arrived):
@@ -33,7 +34,7 @@ def copies(text, stamp, arrived):
     return found
 
 
-def lessons(looks, stamp="ham", age=0, taught_spam=False):
+def lessons(looks, stamp="ham", age=0, taught_spam=None):
     memory, taught = Memory(), []
     for look in looks:
         seen = copies(look, stamp, NOW - age * DAY)
@@ -62,8 +63,15 @@ STORIES = {
     "copied to Junk, archived, and Junk emptied": ({},
         {"INBOX": None, "INBOX Junk": SPAM, "Archive Junk": None, "Archive": None}),
     "found in both, and Junk emptied": ({"stamp": "spam"}, {"INBOX Junk": None, "INBOX": None}),
-    "taught as spam, then newly filed": ({"taught_spam": True, "stamp": None}, {"Archive": HAM}),
-    "taught as spam, then delivered": ({"taught_spam": True}, {"INBOX": None, "Archive": HAM}),
+    "taught as spam, then newly filed": ({"taught_spam": EARLIER, "stamp": None}, {"Archive": HAM}),
+    "taught as spam, then delivered": ({"taught_spam": EARLIER, "stamp": "spam"},
+        {"INBOX": None, "Archive": HAM}),
+    "taught as spam, then uploaded": ({"taught_spam": EARLIER}, {"INBOX": HAM}),
+    "delivered, then taught as spam": ({"taught_spam": EARLIER, "age": 2}, {"INBOX+seen": None}),
+    "rescued by COPY beside an archived copy": ({},
+        {"Archive Junk": SPAM, "Archive Junk INBOX": None, "Archive INBOX": HAM}),
+    "stamped Yes, seen in Junk, and read elsewhere": ({"stamp": "spam", "age": 9},
+        {"INBOX Junk": None, "INBOX+seen": CONFIRM_HAM}),
     "stamped Yes and read in Junk": ({"stamp": "spam", "age": 9},
         {"Junk+seen+worked": None, "Junk+worked": None, "Trash": None}),
     "unread from Junk to Trash": ({"stamp": "spam"}, {"Junk": None, "Trash": CONFIRM_SPAM}),
@@ -107,7 +115,8 @@ STORIES = {
     "rescued with a keyword not seen before": ({}, {"Junk": SPAM, "INBOX+junk": HAM}),
     "rescued before its keyword has a name": ({},
         {"Junk+junk": SPAM, "INBOX+unnamed_keyword": HAM, "INBOX+junk": None}),
-    "marked junk and archived": ({"taught_spam": True}, {"INBOX+junk": SPAM, "Archive+junk": None}),
+    "marked junk and archived": ({"taught_spam": EARLIER},
+        {"INBOX+junk": SPAM, "Archive+junk": None}),
     "marked junk and deleted at once": ({}, {"INBOX": None, "Trash+junk": SPAM}),
     "rescued, then marked junk": ({}, {"Junk": SPAM, "INBOX": HAM, "Archive+junk": SPAM}),
 }

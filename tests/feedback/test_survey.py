@@ -75,11 +75,21 @@ def test_only_the_first_import_keeps_confirmations_that_the_model_opposes(model,
     assert [lesson(model, imported), lesson(model, dropped)] == [CONFIRM_HAM, None]
 
 
-def test_on_day_one_nothing_has_newly_appeared(model, box):
-    model.learn(raw := mail(), "spam", USER)
-    box.put("", raw)
+@pytest.mark.parametrize("day_one", [True, False])
+@pytest.mark.parametrize("stamp", [None, "ham"])
+def test_only_what_appears_after_a_spam_lesson_undoes_it(model, box, day_one, stamp):
+    archived, before, after = (mail("spam", stamp) for _ in range(3))
+    file = box.put("", archived)
+    if not day_one:
+        catch_up(model, box.settings)
+    box.move(file, ".Archive")
+    box.put("", before)
+    time.sleep(0.1)  # files' times are coarse
+    for raw in (archived, before, after):
+        model.learn(raw, "spam", USER)
+    box.put("", after)
     catch_up(model, box.settings)
-    assert lesson(model, raw) == SPAM
+    assert [lesson(model, raw) for raw in (archived, before, after)] == [SPAM, SPAM, HAM]
 
 
 def test_read_mail_is_confirmed_once_it_is_old_enough(any_model, box, monkeypatch):

@@ -1,13 +1,14 @@
 """The running watcher: events, catching up, and a database that goes away."""
 
 import errno
+import time
 
 import pytest
 
-from mailnb.feedback import events, watcher
+from mailnb.feedback import events, troubles, watcher
 from mailnb.filter import Filter
 from mailnb.setup.samples import quiet_spam, samples
-from tests.feedback.support import HAM, SPAM, USER, Box, lesson, mail, watching
+from tests.feedback.support import HAM, SPAM, USER, Box, catch_up, learning, lesson, mail, watching
 from tests.interop.servers import PostgreSQL, wait_until
 
 
@@ -48,6 +49,29 @@ def test_a_missing_path_shows_in_status_until_it_appears(model, box, tmp_path):
         (tmp_path / "unmounted").rename(tmp_path / "mail")
         learned(model, raw, SPAM)
         wait_until(lambda: not model.status().problems, "the problem to clear")
+
+
+def test_a_watchers_problem_outlasts_others_that_start_but_not_itself(model, box, tmp_path):
+    box.put(".Junk", raw := mail())
+    with watching(model, learning(maildirs=(str(tmp_path / "unmounted"),))):
+        problems = wait_until(lambda: model.status().problems, "the problem")
+        with watching(model, box.settings):
+            learned(model, raw, SPAM)
+        catch_up(model, box.settings)
+        assert model.status().problems == problems
+    assert not model.status().problems
+
+
+def test_a_problem_lapses_unless_its_watcher_lives(model, monkeypatch):
+    living, killed = (troubles.Troubles(model.database, name) for name in ("living", "killed"))
+    for each in (living, killed):
+        each.set("imap", "account", "refused")
+        each.publish()
+    later = troubles.LAPSE_SECONDS + 1
+    for name in ("time", "monotonic"):
+        monkeypatch.setattr(time, name, lambda clock=getattr(time, name): clock() + later)  # noqa: B008
+    living.publish()
+    assert model.status().problems == {"imap (living)": "refused"}
 
 
 @pytest.mark.parametrize("part", ["__init__", "add_watch"])

@@ -1,15 +1,14 @@
 """Read an index: lines of `ham PATH` and `spam PATH`, with paths absolute or relative to it."""
 
 import os
-from typing import Literal
 
 from mailnb.errors import SourceError
+from mailnb.mail.labels import Label
 from mailnb.mail.mailboxes.files import unreadable
 from mailnb.mail.mailboxes.find import find_mail
 from mailnb.mail.mailboxes.items import FailedItem, Item
 from mailnb.text import printable
 
-Label = Literal["ham", "spam"]
 _LABELS: dict[str, Label] = {"ham": "ham", "spam": "spam"}
 
 

@@ -1,0 +1,5 @@
+"""What a message can be taught as."""
+
+from typing import Literal
+
+Label = Literal["ham", "spam"]
