@@ -65,6 +65,7 @@ def _follow_parent() -> None:
             time.sleep(0.5)
         os._exit(1)
 
+    os.nice(5)  # the parent does what cannot be shared out, so it must never wait for a core
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, args=[os.getppid()], daemon=True).start()
 

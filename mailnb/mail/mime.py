@@ -1,5 +1,6 @@
 """Read a message's MIME structure. What cannot be parsed is noted as a defect, never raised."""
 
+import binascii
 import codecs
 import re
 from functools import lru_cache
@@ -10,6 +11,8 @@ from msgspec import Struct, field
 
 _MOST_PARTS = 1000
 _UNREAD = ("bad-encoding", "missing-boundary")  # defects that leave text to be taken raw
+_QUOTED_PRINTABLE = re.compile(rb"-(?i:printable(?<=[: ]quoted-printable))(?=[ \t]*\r?\n)")
+_LEFT_TO_US = "-printable-8bit"  # an encoding that the parser does not know, and leaves alone
 _CHARSET = re.compile(r"""charset\s*=\s*["']?\s*([\w.:-]{1,40})""", re.IGNORECASE)
 # Mail clients read these labels as their supersets, and senders rely on it (WHATWG Encoding).
 _SUPERSETS = {
@@ -45,13 +48,18 @@ class Structure(Struct, gc=False):
     attachments: list[Attachment] = field(default_factory=list)
     defects: set[str] = field(default_factory=set)
     parts: int = 0
+    unread_type: list[str] | None = None  # the Content-Type of a part that could not be decoded
 
 
 def read_structure(head: bytes, body: bytes | memoryview) -> Structure:
     """`head` is the Subject and MIME fields, the blank line, and any start of the body."""
     structure = Structure()
+    whole = b"".join((head, body))
+    if not whole.isascii():
+        # The parser silently drops 8-bit bytes from quoted-printable text, where readers show them.
+        whole = _QUOTED_PRINTABLE.sub(_LEFT_TO_US.encode(), whole)
     try:
-        root = parse_email_tree(b"".join((head, body)), mode="lazy")
+        root = parse_email_tree(whole, mode="lazy")
     except ParseError:
         structure.defects.add("unparsable")
         fields = parse_fields(head.partition(b"\n\n")[0])
@@ -61,7 +69,8 @@ def read_structure(head: bytes, body: bytes | memoryview) -> Structure:
     structure.subject = fields.get("subject", [""])[0]
     nothing_found = not (structure.texts or structure.attachments) and structure.parts != 1
     if nothing_found or not structure.defects.isdisjoint(_UNREAD):
-        raw = _decode(head.partition(b"\n\n")[2] + body, fields.get("content-type"), structure)
+        content_type = structure.unread_type or fields.get("content-type")
+        raw = _decode(whole.partition(b"\n\n")[2], content_type, structure)
         structure.texts.append(Text(raw, "</" in raw))
     return structure
 
@@ -101,17 +110,18 @@ def _texts(part: PyLazyMimePart, structure: Structure) -> list[Text]:
         structure.attachments.append(Attachment(kind, part.filename))
     if not is_text or kind == "text/calendar":
         return []
+    fields = {name.lower(): values for name, values in part.headers.items()}
     try:
         content = part.content or b""
     except ParseError:
         structure.defects.add("bad-encoding")
+        structure.unread_type = fields.get("content-type")
         return []
     if not content or content.isspace():
         return []
-    declared = [
-        values[0] for name, values in part.headers.items() if name.lower() == "content-type"
-    ]
-    return [Text(_decode(content, declared, structure), kind == "text/html")]
+    if fields.get("content-transfer-encoding", [""])[0].rstrip().endswith(_LEFT_TO_US):
+        content = binascii.a2b_qp(content)
+    return [Text(_decode(content, fields.get("content-type"), structure), kind == "text/html")]
 
 
 def _decode(content: bytes, content_type: list[str] | None, structure: Structure) -> str:

@@ -11,7 +11,7 @@ from mailnb.model import scoring
 from mailnb.model.scoring import Verdict
 from mailnb.model.state import Model
 from mailnb.plugin.evidence import Evidence, split_key
-from mailnb.plugin.hashing import Piece, all_slots, word_spans
+from mailnb.plugin.hashing import Piece, cut_slots, ready_slots, word_spans
 from mailnb.plugin.runner import Plugins
 from mailnb.text import printable
 
@@ -86,10 +86,10 @@ def _token_scores(model: Model, evidence: Evidence, keys: list[str], user: str) 
 
 def _words_by_slot(piece: Piece) -> dict[int, str]:
     """A gram goes by the word around its middle."""
-    slots = all_slots([piece])[0].tolist()
     if isinstance(piece.content, list):
         names = [printable(token, _LONGEST_WORDS) for token in piece.content]
-        return dict(zip(slots, names, strict=True))
+        return dict(zip(ready_slots(piece), names, strict=True))
+    slots = cut_slots([piece])[0].tolist()
     text = b" " + piece.content + b"    "
     starts, ends = (offsets.tolist() for offsets in word_spans(text))
     if not starts:

@@ -24,7 +24,7 @@ def latest_run(labels: Sequence[bool]) -> int:
 
 
 def mixed_order(lessons: Sequence[tuple[str, bool, bool]]) -> list[int]:
-    """Spread each user's ham and spam evenly. A lesson is its user, its label, and if it is trusted.
+    """Spread each user's ham and spam evenly. A lesson is its user, label and trust.
 
     Where there are several teachers, a few trusted lessons of each come first. So it is the
     majority that sets what the model believes, not whoever was first or taught the most.

@@ -88,26 +88,24 @@ class Model:
         ]
         return f"needs {' and '.join(wanted)} to learn from" if wanted else None
 
-    def apply(self, lesson: Lesson, sign: int = 1, rows: Floats32 | None = None) -> None:
-        """Add a lesson, or take it out. `rows` saves fetching its slots again, and is used up."""
-        self.apply_to_table(lesson, sign, rows)
+    def apply(self, lesson: Lesson, sign: int = 1) -> None:
+        """Add a lesson, or take it out."""
+        self.apply_to_table(lesson, sign)
         self.apply_beside_table(lesson, sign)
 
-    def apply_to_table(self, lesson: Lesson, sign: int, rows: Floats32 | None = None) -> None:
+    def apply_to_table(self, lesson: Lesson, sign: int) -> None:
         effect, slots = lesson.effect, lesson.evidence.slots
-        if not (effect.counted or effect.shared):
-            return
-        if rows is None:
-            rows = self.table.take(slots)
-        if effect.counted:
-            if self.textbook:
-                distinct = np.unique(slots, return_index=True)[1]  # two fields may share a slot
-                self.textbook.update(rows[distinct, :WEIGHT], lesson.spam, sign)
-            counts = rows[:, int(lesson.spam)]
-            counts += sign
         if effect.shared:
-            rows[:, WEIGHT] += sign * steps_of(effect.shared)
-        self.table.put(slots, rows)
+            self.table.add(slots, WEIGHT, sign * steps_of(effect.shared))
+        if not effect.counted:
+            return
+        if self.textbook:
+            distinct, repeats = np.unique(slots, return_counts=True)
+            rows = self.table.take(distinct)[:, :WEIGHT]
+            for times in range(repeats.max(initial=0)):
+                self.textbook.update(rows[repeats > times], lesson.spam, sign)
+                rows[:, int(lesson.spam)] += sign
+        self.table.add(slots, int(lesson.spam), np.float32(sign))
 
     def apply_beside_table(self, lesson: Lesson, sign: int) -> None:
         effect, user, totals = lesson.effect, lesson.user, self.totals

@@ -16,7 +16,6 @@ SHAPE = (SLOTS, 4)  # one column is spare: numpy fetches rows of 16 bytes twice 
 TABLE_BYTES = SLOTS * 16
 QUANTUM = 2.0**-12
 _LARGEST_STEP = 256.0
-_ROW = np.complex128
 
 
 def quantised(steps: NDArray[np.floating]) -> NDArray[np.float16]:
@@ -30,14 +29,14 @@ class Table:
 
     def __init__(self, cells: Floats32 | None = None) -> None:
         self.cells = np.zeros(SHAPE, np.float32) if cells is None else cells
-        self._rows = self.cells.view(_ROW).reshape(-1)
 
     def take(self, slots: Slots) -> Floats32:
-        # Clipping, rather than checking each slot, is faster, and safe against a damaged lesson.
+        # Clipping, rather than checking each slot, is faster.
         return self.cells.take(slots, 0, mode="clip")
 
-    def put(self, slots: Slots, rows: Floats32) -> None:
-        self._rows.put(slots, rows.view(_ROW), mode="clip")
+    def add(self, slots: Slots, column: int, amounts: Floats32 | np.float32) -> None:
+        """A slot that two fields of a message share gets both amounts."""
+        np.add.at(self.cells[:, column], slots.astype(np.intp), amounts)
 
 
 class Layer:

@@ -53,7 +53,7 @@ class Course:
     """Teaches many lessons in a row, to the same effect as one at a time but in less time.
 
     A grown model is already sure of nearly every lesson, and such a lesson only adds to the counts.
-    So scores are worked out a group ahead, and only those not far past _SETTLED again in their turn.
+    So scores are worked out a group ahead, and only the doubtful ones again in their turn.
     """
 
     def __init__(self, model: Model, upcoming: Sequence[Evidence]) -> None:
@@ -91,7 +91,7 @@ def teach(
     if min(side * shared, side * before) > _SETTLED or not (
         model.totals.ham and model.totals.spam and evidence.sizes
     ):
-        model.apply(lesson, rows=tokens.rows)
+        model.apply(lesson)
         return lesson, before
 
     effect, share = lesson.effect, share_of(model, user, -side * shared)
@@ -104,7 +104,7 @@ def teach(
     if user and rest > _SMALLEST_PERSONAL_MOVE:
         steps = distinctive_steps(evidence, tokens, side * rest, personal=True)
         effect.personal = quantised(steps).tobytes()
-    model.apply(lesson, rows=tokens.rows)
+    model.apply(lesson)
 
     edge = settings.spam_threshold if spam else settings.ham_threshold
     if not confirmation and side * (edge - before) >= 0 and model.ready:

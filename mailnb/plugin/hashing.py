@@ -4,9 +4,11 @@ Stored lessons hold slots, so any change to what comes out of here, or to the vi
 goes in, must raise HASH_VERSION. That changes every fingerprint, and `status` asks for `retrain`.
 """
 
+import struct
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import accumulate, pairwise
+from typing import cast
 
 import numpy as np
 from msgspec import Struct
@@ -24,6 +26,7 @@ _MIX = [
     np.array(odd, np.uint64) for odd in (0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0xD6E8FEB86659FD93)
 ]
 _ONE, _BEYOND_SLOT = np.array(1, np.uint64), np.array(63 - SLOT_BITS, np.uint64)
+_TABLE_END = np.array(SLOTS, np.uint32)
 _UNUSED_BITS = np.array([0, 56, 48, 40, 32, 24, 16, 8, 0], np.uint64)  # of a word, by its length
 
 # Freeing one large block makes glibc keep smaller ones for reuse. Otherwise it hands each batch's
@@ -45,43 +48,59 @@ class Piece(Struct, gc=False):
 
 def distinct_slots(pieces: Sequence[Piece]) -> list[bytes]:
     """Each piece's slots, sorted and without repeats, packed as `Evidence.tokens` holds them."""
-    slots, edges = all_slots(pieces)
-    for start, end in pairwise(edges):
-        if end - start > 1:
-            slots[start:end].sort()
-    keep = np.empty(len(slots) + 1, bool)
-    np.not_equal(slots[1:], slots[:-1], out=keep[1:-1])
-    bounds = np.array(edges)
-    keep[bounds] = True
-    places = (keep[:-1] & (slots < SLOTS)).nonzero()[0]
-    packed = slots.take(places).tobytes()
-    ends = (places.searchsorted(bounds) * SLOT_BYTES).tolist()
-    return [packed[start:end] for start, end in pairwise(ends)]
+    cut = iter(_distinct_cut_slots([piece for piece in pieces if type(piece.content) is bytes]))
+    return [
+        next(cut) if type(piece.content) is bytes else _packed(sorted(set(ready_slots(piece))))
+        for piece in pieces
+    ]
 
 
-def all_slots(pieces: Sequence[Piece]) -> tuple[Slots, list[int]]:
+def ready_slots(piece: Piece) -> list[int]:
+    assert isinstance(piece.content, list)
+    salt = _salt(piece.key)
+    return [xxh3_64_intdigest(token, salt) >> (64 - SLOT_BITS) for token in piece.content]
+
+
+def cut_slots(pieces: Sequence[Piece]) -> tuple[Slots, list[int]]:
     """Every token's slot in the order of the text, and where each piece begins.
 
     Words alternate with pairs. Grams get one bit more than a slot has, so that half of them land
     past the table's end: that is the half to leave out.
     """
-    texts = [one.content for one in pieces if not one.gram and isinstance(one.content, bytes)]
+    texts = cast("list[bytes]", [piece.content for piece in pieces if not piece.gram])
     words = iter(_words_and_pairs(texts) if texts else ())
     hashes: list[Hashes] = []
     for piece in pieces:
-        content, gram = piece.content, piece.gram
-        if not isinstance(content, bytes):
-            salt = int(_multiplier(piece.key, 0))
-            hashes.append(np.array([xxh3_64_intdigest(one, salt) >> 1 for one in content], "u8"))
-        elif gram:
-            grams = _eight_bytes_at(content + _PADDING, max(len(content) - gram + 1, 0))
+        if gram := piece.gram:
+            text = cast(bytes, piece.content)
+            grams = _eight_bytes_at(text + _PADDING, max(len(text) - gram + 1, 0))
             hashes.append(grams * _multiplier(piece.key, gram))
         else:
             hashes.append(next(words) * _multiplier(piece.key, 0) >> _ONE)
     edges = list(accumulate(map(len, hashes), initial=0))
-    slots = np.concatenate(hashes) if hashes else np.empty(0, np.uint64)
+    slots = np.concatenate(hashes)
     slots >>= _BEYOND_SLOT
     return slots.astype("<u4"), edges
+
+
+def _distinct_cut_slots(pieces: Sequence[Piece]) -> list[bytes]:
+    if not pieces:
+        return []
+    slots, edges = cut_slots(pieces)
+    for start, end in pairwise(edges):
+        slots[start:end].sort()
+    keep = np.empty(len(slots) + 1, bool)
+    np.not_equal(slots[1:], slots[:-1], out=keep[1:-1])
+    bounds = np.array(edges)
+    keep[bounds] = True
+    places = (keep[:-1] & (slots < _TABLE_END)).nonzero()[0]
+    packed = slots.take(places, mode="clip").tobytes()
+    ends = places.searchsorted(bounds).tolist()
+    return [packed[start * SLOT_BYTES : end * SLOT_BYTES] for start, end in pairwise(ends)]
+
+
+def _packed(slots: list[int]) -> bytes:
+    return struct.pack(f"<{len(slots)}I", *slots)
 
 
 def word_spans(text: bytes) -> tuple[Offsets, Offsets]:
@@ -124,7 +143,11 @@ def _eight_bytes_at(text: bytes, count: int) -> Hashes:
 
 
 @lru_cache(maxsize=1024)
+def _salt(key: str) -> int:
+    return xxh3_64_intdigest(key.encode()) | 1
+
+
+@lru_cache(maxsize=1024)
 def _multiplier(key: str, gram: int) -> Hashes:
     """A field's own multiply-shift hash. Its low zero bits drop the bytes past a gram's end."""
-    odd = xxh3_64_intdigest(key.encode()) | 1
-    return np.array((odd << (64 - 8 * gram if gram else 0)) % 2**64, np.uint64)
+    return np.array((_salt(key) << (64 - 8 * gram if gram else 0)) % 2**64, np.uint64)

@@ -82,7 +82,7 @@ def age_out(change: Change, budget: float) -> None:
     So does each user's dissent, which would otherwise push out what everyone else has taught.
     """
     mistaken = ~lessons.c.confirmation & ((lessons.c.before > 0) != lessons.c.spam) & IN_FORCE
-    columns = lessons.c["seq", "size", "spam", "user", "counted"]
+    columns = lessons.c.seq, lessons.c.size, lessons.c.spam, lessons.c.user, lessons.c.counted
     rows = change.connection.execute(sql.select(*columns, mistaken).order_by(-lessons.c.seq)).all()
     in_class = Counter(row.spam for row in rows if row.counted)
     newer: Counter[bool | str] = Counter()

@@ -11,6 +11,7 @@ from sqlalchemy import Connection, Row
 from mailnb.errors import StoreError
 from mailnb.model.state import Effect, Lesson
 from mailnb.plugin.evidence import Evidence
+from mailnb.plugin.hashing import SLOTS
 from mailnb.store.schema import evidence, lessons
 from mailnb.store.sightings import chunks
 
@@ -50,6 +51,7 @@ def evidence_of(blob: bytes) -> Evidence:
     slots = np.frombuffer(found.tokens, np.uint8, count, 2 * count).astype("<u4")
     slots <<= 16
     slots |= np.frombuffer(found.tokens, "<u2", count)
+    slots &= SLOTS - 1  # a damaged lesson must not reach outside the table
     found.tokens = slots.tobytes()
     return found
 

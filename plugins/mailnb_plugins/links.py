@@ -18,7 +18,7 @@ class Options:
 
 @hookimpl
 def mailnb_tokens(message: Message, options: Options) -> dict[str, Tokens] | None:
-    tokens = []
+    tokens: list[str] = []
     links = _AUTHORITY.findall(message.html or message.text, 0, _SEARCHED)
     for authority in set(links[: options.most]):
         host = authority.rpartition("@")[2].lower().rstrip(".,;)")

@@ -48,6 +48,13 @@ def test_the_same_text_gives_the_same_tokens(text, charset, codec, encoding):
     assert body_tokens(raw) == body_tokens(b"\n" + text.encode())
 
 
+@pytest.mark.parametrize("label", ["Quoted-Printable", "base64"])
+def test_8_bit_text_under_a_false_label_is_read(label):
+    inner = part(f"text/plain; charset=gb2312\nContent-Transfer-Encoding: {label}", "代开发票")
+    for mail in (inner, multipart("mixed", inner)):
+        assert "代开发票" in Message(mail.encode("gbk")).text
+
+
 def test_a_chinese_character_is_a_word():
     [evidence] = PLUGINS.read(["\n发票abc优惠".encode()])
     assert evidence.only(lambda key: key.startswith("text:words")).sizes == [5 + 4]

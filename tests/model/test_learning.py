@@ -140,6 +140,22 @@ def test_russian_taught_in_utf8_is_known_in_any_charset(public_corpus, tmp_path,
     assert ham.max() < 4
 
 
+def test_chinese_needs_no_segmenter(tmp_path):
+    phrases = {
+        "ham": "明天的會議改到下午 請看附件裡的報告 週末一起吃飯吧 論文我已經改好了 謝謝你的幫忙 實驗結果出來了",
+        "spam": "本公司代開各類發票 價格優惠歡迎來電 免費領取百萬大獎 無抵押貸款當天到賬 點擊鏈接立即註冊 名牌手錶一折起",
+    }
+
+    def mail(label, number, charset):
+        text = "".join(random.Random(number).sample(phrases[label].split(), 4))
+        return f"Content-Type: text/plain; charset={charset}\n\n{text}".encode(charset)
+
+    with Filter.open(tmp_path / "db") as model:
+        model.learn_many(Teaching(mail(has, n, "gbk"), has) for n in range(20) for has in phrases)
+        for label in phrases:
+            assert set(labels(model, [mail(label, n, "big5") for n in range(50, 60)])) == {label}
+
+
 def test_tens_of_lessons_are_useful(corpus):
     sandbox = Sandbox(Settings())
     for digest, label in corpus[:80]:

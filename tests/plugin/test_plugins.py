@@ -17,7 +17,8 @@ from tests.interop.servers import MAILNB
 EXAMPLE = Path(__file__).resolve().parents[2] / "plugins" / "example"
 BUNDLED = ["attachments", "headers", "html", "links", "ngrams", "text"]
 MAIL = (
-    "From: Shop <shop@example.org>\nSubject: The offer\nContent-Type: multipart/mixed; boundary=b\n\n"
+    "From: Shop <shop@example.org>\nSubject: The offer\n"
+    "Content-Type: multipart/mixed; boundary=b\n\n"
     '--b\nContent-Type: text/html\n\n<a href="https://www.example.net/">The 代开发票 offer</a>\n'
     '--b\nContent-Type: application/pdf; name="bill.pdf"\n\nx\n--b--\n'
 ).encode()
@@ -33,10 +34,10 @@ def sources(**plugins):
 
 
 def test_stored_tokens_keep_their_meaning():
-    """If this fails, raise HASH_VERSION or the plugin's VERSION, and only then change the digest."""
+    """If this fails, raise HASH_VERSION or the plugin's VERSION before changing the digest."""
     [digest] = Plugins(PluginSettings()).digest([MAIL])
-    assert digest.identity == "IDENTITY"
-    assert xxh3_64_hexdigest(digest.evidence.tokens) == "DIGEST"
+    assert digest.identity == "d3be425e6582b56de1626da46552c1d6"
+    assert xxh3_64_hexdigest(digest.evidence.tokens) == "c90093faf56420c8"
 
 
 def test_a_batch_gives_the_same_evidence_as_single_messages():
