@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from mailnb.cli.options import Commands, overrides
+from mailnb.cli.watch import stand_in_for_credentials
 from mailnb.config import Settings
 from mailnb.config.load import SYSTEM_CONFIG, find_config, load_settings, user_config
 from mailnb.errors import ConfigError
@@ -48,7 +49,8 @@ def init(args: argparse.Namespace, settings: Settings) -> int:
 
     default = SYSTEM_CONFIG if os.geteuid() == 0 else user_config()
     config = Path(args.config or os.environ.get("MAILNB_CONFIG") or default)
-    for text in initialise(config, args.placement, args.maildir or (), args.database):
+    database = args.database or os.environ.get("MAILNB_DB")
+    for text in initialise(config, args.placement, args.maildir or (), database):
         print(*map(printable, text.split("\n")), sep="\n")
     return 0
 
@@ -64,14 +66,9 @@ def doctor(args: argparse.Namespace, settings: Settings) -> int:
     except ConfigError as error:
         show("FAIL", "configuration", str(error))
         raise ConfigError("Nothing else can be checked until the configuration is right.") from None
-    if file := find_config(args.config):
-        show("ok", "configuration", str(file))
-        # Only the unit is handed systemd's credentials, whose sources lie beside the configuration.
-        os.environ.setdefault("CREDENTIALS_DIRECTORY", str(file.absolute().parent))
-    else:
-        show("warn", "configuration", "There is no file. `mailnb init` writes one.")
+    stand_in_for_credentials(args.config)
     failures = 0
-    for finding in examine(settings):
+    for finding in examine(settings, find_config(args.config)):
         show(*finding)
         failures += finding.level == "FAIL"
     if failures:

@@ -12,7 +12,7 @@ from mailnb.cli.labelled import add_labelled_mail, labelled_mail
 from mailnb.cli.options import Commands, overrides
 from mailnb.cli.progress import progress
 from mailnb.config import Settings
-from mailnb.config.load import load_settings
+from mailnb.config.load import find_config, load_settings
 from mailnb.errors import ConfigError, SourceError
 from mailnb.text import printable
 
@@ -50,6 +50,7 @@ def watch(args: argparse.Namespace, settings: Settings) -> int:
     from mailnb.service.log import start_logging
 
     start_logging()
+    stand_in_for_credentials(args.config)
     check_sources(settings)
     if not args.once and not args.dry_run:
         _watch_until_stopped(args, settings)
@@ -78,6 +79,7 @@ def retrain(args: argparse.Namespace, settings: Settings) -> int:
     from mailnb.service.log import start_logging
 
     start_logging()
+    stand_in_for_credentials(args.config)
     streams = labelled_mail(args)
     if not streams:
         check_sources(settings)
@@ -92,6 +94,12 @@ def retrain(args: argparse.Namespace, settings: Settings) -> int:
     status = reading.finish() if streams else 0
     print(f"The new model holds {count:,} lessons.")
     return status
+
+
+def stand_in_for_credentials(config: str | None) -> None:
+    """Only the unit is handed systemd's credentials, whose sources lie beside the configuration."""
+    if file := find_config(config):
+        os.environ.setdefault("CREDENTIALS_DIRECTORY", str(file.absolute().parent))
 
 
 def check_sources(settings: Settings) -> None:

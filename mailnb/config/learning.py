@@ -1,22 +1,23 @@
 """Settings of learning from folders."""
 
 from dataclasses import MISSING, dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from mailnb.config.schema import setting
 from mailnb.errors import ConfigError
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_REQUIRED: Any = MISSING
 
 
 @dataclass(frozen=True)
 class ImapSettings:
     """One IMAP account, or many behind a master user. Write each as [[learning.imap]]."""
 
-    host: str = setting(MISSING, "The server's name, as it stands in its certificate.")  # type: ignore[assignment]
-    login: str = setting(MISSING, "The account's name, or the master user's.")  # type: ignore[assignment]
+    host: str = setting(_REQUIRED, "The server's name, as it stands in its certificate.")
+    login: str = setting(_REQUIRED, "The account's name, or the master user's.")
     password_file: str = setting(
-        MISSING,  # type: ignore[arg-type]
+        _REQUIRED,
         "A file that holds the password: an absolute path, or the name of a systemd credential.",
     )
     users: tuple[str, ...] = setting(

@@ -2,7 +2,7 @@
 
 However many mailboxes are broken, `status` gets one line for each kind of trouble. A running
 watcher has lines of its own, which lapse soon after it is killed. Single passes share theirs,
-which last until the next pass or watcher starts.
+which last for a day, or until the next pass or watcher starts.
 """
 
 import contextlib
@@ -20,6 +20,7 @@ from mailnb.text import printable
 Kind = Literal["patterns", "maildirs", "imap", "watcher"]
 
 LAPSE_SECONDS = 180.0
+_SINGLE_PASS_LAPSE_SECONDS = 86400.0
 _PATIENCE_SECONDS = 1.0
 
 log = logging.getLogger(__name__)
@@ -80,4 +81,4 @@ class Troubles:
         if self._watcher:
             self._activity.report(f"{kind} ({self._watcher})", summary, LAPSE_SECONDS)
         else:
-            self._activity.report(kind, summary)
+            self._activity.report(kind, summary, _SINGLE_PASS_LAPSE_SECONDS)

@@ -20,6 +20,7 @@ from mailnb.feedback.maildir import Maildir
 from mailnb.feedback.survey import Survey
 from mailnb.filter import Filter
 from mailnb.store.sightings import Outdated
+from mailnb.text import printable
 
 log = logging.getLogger(__name__)
 
@@ -189,6 +190,9 @@ def follow_account(engine: Engine, account: ImapAccount, stop: threading.Event) 
             continue
         except SourceError as error:
             engine.report(account, error)
+        except Exception as error:  # or the thread would end, and `status` show nothing
+            log.exception("Cannot follow %s", printable(account.address))
+            engine.report(account, f"Cannot follow {account.address}: {error!r}")
         account.close()
         stop.wait(_jittered(back_off))
         back_off = min(back_off * 2, LONGEST_BACK_OFF)

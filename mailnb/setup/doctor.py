@@ -21,6 +21,7 @@ from mailnb.filter import Filter
 from mailnb.frontends.address import Address
 from mailnb.frontends.smtp import check_exposure, probe
 from mailnb.setup import host
+from mailnb.setup.init import holds_password
 from mailnb.setup.probes import check_answers, same_endpoint
 
 Level = Literal["ok", "warn", "FAIL"]
@@ -35,8 +36,8 @@ class Finding(NamedTuple):
     text: str
 
 
-def examine(settings: Settings) -> Iterator[Finding]:
-    for topic, check in _checks(settings):
+def examine(settings: Settings, config: Path | None) -> Iterator[Finding]:
+    for topic, check in _checks(settings, config):
         try:
             for level, text in check():
                 yield Finding(level, topic, text)
@@ -44,8 +45,9 @@ def examine(settings: Settings) -> Iterator[Finding]:
             yield Finding("FAIL", topic, str(error))
 
 
-def _checks(settings: Settings) -> Iterator[tuple[str, Callable[[], Results]]]:
+def _checks(settings: Settings, config: Path | None) -> Iterator[tuple[str, Callable[[], Results]]]:
     serve = settings.serve
+    yield "configuration", partial(_configuration, config)
     if "://" not in settings.database and os.path.exists(settings.database):
         yield "permissions", partial(_permissions, Path(settings.database))
     yield "model", partial(_model, settings)
@@ -69,6 +71,16 @@ def _checks(settings: Settings) -> Iterator[tuple[str, Callable[[], Results]]]:
             "None is configured, so moves teach nothing. Set learning.maildirs or learning.imap."
         )
         yield "mailboxes", lambda: iter([("warn", advice)])
+
+
+def _configuration(file: Path | None) -> Results:
+    if file is None:
+        yield "warn", "There is no file. `mailnb init` writes one."
+    elif file.stat().st_mode & 0o004 and holds_password(file.read_text(encoding="utf-8")):
+        remedy = f"chgrp mailnb {file} && chmod 640 {file}"
+        yield "FAIL", f"Any user can read the database's password in {file}: {remedy}"
+    else:
+        yield "ok", str(file)
 
 
 def _permissions(database: Path) -> Results:

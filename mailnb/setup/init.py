@@ -67,8 +67,8 @@ def initialise(
     for name in placements.SERVICE_FILES:
         files[folder / name] = _fit_unit(placements.read(f"systemd/{name}"), config, listener)
     _write_new(files)
-    has_password = bool(re.search(r"://[^/]*:.*@|password=", database or ""))
-    _write_new({config: commented_file(chosen)}, 0o640 if has_password else 0o644)
+    has_password = holds_password(text := commented_file(chosen))
+    _write_new({config: text}, 0o640 if has_password else 0o644)
 
     yield f"Postfix    {postfix or 'not found'}"
     yield f"Dovecot    {dovecot or 'not found, so its lines are for 2.4'}"
@@ -82,6 +82,11 @@ def initialise(
     if has_password:
         yield f"Note: the configuration holds a password, so run `chgrp mailnb {config}`."
     yield from _cautions(placement, config, str(chosen.get("database", "")))
+
+
+def holds_password(configuration: str) -> bool:
+    """Whether a line that is no comment has a URL with a password in it."""
+    return bool(re.search(r"(?m)^[^#\n]*://(?:[^/\s]*:\S*@|\S*[?&]password=)", configuration))
 
 
 class _Ports:

@@ -8,8 +8,9 @@ import pytest
 
 from mailnb.config.learning import ImapSettings
 from mailnb.errors import ConfigError
+from mailnb.feedback.imap import ImapAccount
 from tests.feedback.support import HAM, SPAM, catch_up, learning, lesson, mail, watching
-from tests.interop.servers import Dovecot, free_port, public_folder, require, wait_until
+from tests.interop.servers import Dovecot, free_port, public_folder, require, run_mailnb, wait_until
 
 EXTRA = """
 ssl = yes
@@ -168,3 +169,26 @@ def test_it_connects_again_when_the_server_returns(model, dovecot, account, idle
         rescue(dovecot, user)
         wait_until(lambda: lesson(model, raw, user) == HAM, "the move", 30)
         wait_until(lambda: not model.status().problems, "the problem to clear")
+
+
+def test_an_unforeseen_fault_is_shown_and_does_not_end_the_account(
+    model, dovecot, account, monkeypatch
+):
+    user = account.login
+    raw = put(dovecot, user, "Junk")
+    monkeypatch.setattr(ImapAccount, "wait_for_change", lambda *_: [][0])
+    with watching(model, learning(imap=(account,))):
+        wait_until(lambda: "IndexError" in str(model.status().problems), "the problem")
+        rescue(dovecot, user)
+        wait_until(lambda: lesson(model, raw, user) == HAM, "the move")
+
+
+@pytest.mark.parametrize("command", ["watch --once", "retrain"])
+def test_from_a_shell_a_credential_is_found_beside_the_configuration(dovecot, tmp_path, command):
+    put(dovecot, user := f"user{next(_users)}@example.org", "Junk")
+    (tmp_path / "imap-password").write_text(dovecot.password)
+    (config := tmp_path / "mailnb.toml").write_text(
+        f'database = "model.db"\n[[learning.imap]]\nhost = "127.0.0.1"\nsecurity = "none"\n'
+        f'port = {dovecot.imap_port}\nlogin = "{user}"\npassword_file = "imap-password"\n'
+    )
+    assert " 1 " in run_mailnb(*command.split(), "--config", config).stdout

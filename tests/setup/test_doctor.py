@@ -1,4 +1,6 @@
+import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -25,7 +27,7 @@ def database(tmp_path):
 
 
 def findings(database, level="FAIL", **table):
-    found = examine(build(Settings, {"database": str(database), **table}))
+    found = examine(build(Settings, {"database": str(database), **table}), Path(os.devnull))
     return {each.topic: each.text for each in found if each.level == level}
 
 
@@ -51,7 +53,7 @@ def test_a_sound_set_up_passes_and_no_mail_is_sent(database, tmp_path, answers):
         flags = [f"--{name}={address}" for name, address in serve.items()]
         with running_mailnb("serve", "--db", database, *flags, ready=ports.values()):
             settings = {"database": str(database), "serve": serve, "learning": learning}
-            found = list(examine(build(Settings, settings)))
+            found = list(examine(build(Settings, settings), Path(os.devnull)))
         assert [each for each in found if each.level != "ok"] == []
         assert {"proxy", "milter", "spamd", "metrics", "next hop"} < {each.topic for each in found}
         assert len(dovecot.messages()) == 1
@@ -130,3 +132,20 @@ def test_the_command_reports_a_mistyped_configuration(tmp_path):
     assert done.returncode == 1
     assert done.stdout.startswith("FAIL configuration")
     assert "'workers'" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("line", "mode", "level"),
+    [
+        ('database = "postgresql://mailnb:secret@db.example.org/mailnb"', 0o644, "FAIL"),
+        ('database = "postgresql://db.example.org/mailnb?password=secret"', 0o644, "FAIL"),
+        ('database = "postgresql://mailnb:secret@db.example.org/mailnb"', 0o640, "ok"),
+        ('# database = "postgresql://mailnb:secret@db.example.org/mailnb"', 0o644, "ok"),
+        ('database = "postgresql://mailnb@db.example.org:5432/mailnb"', 0o644, "ok"),
+    ],
+)
+def test_a_password_that_anyone_can_read_is_a_fault(tmp_path, line, mode, level):
+    (file := tmp_path / "mailnb.toml").write_text(line)
+    file.chmod(mode)
+    finding = next(examine(Settings(), file))
+    assert (finding.level, "secret" in finding.text) == (level, False)

@@ -1,7 +1,9 @@
+import os
 import socket
 
 import pytest
 
+from mailnb.cli.main import build_parser
 from mailnb.config.load import load_settings
 from mailnb.errors import ConfigError, SourceError
 from mailnb.frontends.smtp import check_exposure
@@ -114,3 +116,20 @@ def test_mailboxes_are_found_and_a_wrong_pattern_is_an_error(tmp_path, answers):
 )
 def test_dovecots_mail_location_becomes_a_pattern(doveconf, pattern):
     assert host.pattern_in(doveconf) == pattern
+
+
+def test_the_service_can_reach_its_files_whatever_the_umask(tmp_path):
+    umask = os.umask(0o077)
+    try:
+        run(tmp_path / "etc/mailnb")
+    finally:
+        os.umask(umask)
+    modes = {(path.is_dir(), path.stat().st_mode & 0o777) for path in tmp_path.rglob("*")}
+    assert modes == {(True, 0o755), (False, 0o644)}
+
+
+def test_the_database_may_come_from_its_variable(tmp_path, monkeypatch):
+    monkeypatch.setenv("MAILNB_DB", database := str(tmp_path / "model.db"))
+    args = build_parser().parse_args(["init", "--config", str(tmp_path / "mailnb.toml")])
+    args.handler(args, None)
+    assert f'database = "{database}"' in (tmp_path / "mailnb.toml").read_text()
