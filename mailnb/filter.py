@@ -18,6 +18,7 @@ from typing import NamedTuple, Self
 
 from mailnb.config import Settings
 from mailnb.errors import MailnbError, StoreError
+from mailnb.mail.labels import LABELS, Label
 from mailnb.mail.message import Message, as_message
 from mailnb.model import explaining, scoring
 from mailnb.model.explaining import Explanation, Reason
@@ -31,7 +32,7 @@ from mailnb.store.database import Database
 from mailnb.store.learning import Offer, Outcome
 from mailnb.store.replaying import MIX_ON_CLOSE, MIX_WHILE_OPEN, Mix
 from mailnb.store.replica import SNAPSHOT_AFTER, Replica
-from mailnb.store.reports import LABELS, Entry, Label, Status
+from mailnb.store.reports import Entry, Status
 from mailnb.store.rows import rows_about
 from mailnb.text import printable
 from mailnb.users import user_name
@@ -145,13 +146,19 @@ class Filter:
     def classify(self, mail: Mail, user: str | None = None) -> Verdict:
         return self.classify_many([mail], user)[0]
 
-    def classify_many(self, mails: Iterable[Mail], user: str | None = None) -> list[Verdict]:
-        name = self.user_name(user)
-        if not self.plugins.observed:  # the identity is worth working out only for an observer
-            return scoring.classify(self._replica.model, self.plugins.read(mails), name)
-        digests = self.plugins.digest(mails)
-        verdicts = scoring.classify(self._replica.model, [one.evidence for one in digests], name)
-        for digest, verdict in zip(digests, verdicts, strict=True):
+    def classify_many(
+        self, mails: Iterable[Mail], user: str | list[str | None] | None = None
+    ) -> list[Verdict]:
+        """`user` is one for all the messages, or a list with one for each."""
+        # The identity is worth working out only for an observer.
+        digests = self.plugins.digest(mails) if self.plugins.observed else []
+        evidence = [digest.evidence for digest in digests] or self.plugins.read(mails)
+        if isinstance(user, list):
+            names = list(map(self.user_name, user))
+        else:
+            names = [self.user_name(user)] * len(evidence)
+        verdicts = scoring.classify(self._replica.model, evidence, names)
+        for digest, name, verdict in zip(digests, names, verdicts, strict=False):
             event = Event("verdict", digest.identity, name or None, verdict.label, verdict.score)
             self.plugins.observe(event)
         return verdicts

@@ -29,7 +29,7 @@ class Sandbox:
             teaching.teach(self._model, evidence, spam, user, confirmation)
 
     def classify(self, evidence: Evidence, user: str = "") -> Verdict:
-        return scoring.classify(self._model, [evidence], user)[0]
+        return scoring.classify(self._model, [evidence], [user])[0]
 
     def explain(self, mail: bytes | Message) -> Explanation:
         return explaining.explain(self._model, self.plugins, as_message(mail))

@@ -3,18 +3,18 @@
 import argparse
 from collections.abc import Iterable, Iterator
 from itertools import chain, repeat
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
+
+from mailnb.mail.labels import LABELS, Label
 
 if TYPE_CHECKING:
     from mailnb.mail.mailboxes import Item
 
-Label = Literal["ham", "spam"]
-_LABELS: tuple[Label, ...] = ("ham", "spam")
 _WINDOW_ITEMS, _WINDOW_BYTES = 100_000, 32 << 20
 
 
 def add_labelled_mail(parser: argparse.ArgumentParser) -> None:
-    for label in _LABELS:
+    for label in LABELS:
         parser.add_argument(
             f"--{label}",
             metavar="PATH",
@@ -37,7 +37,7 @@ def labelled_mail(args: argparse.Namespace) -> "list[Iterator[tuple[Label, Item]
 
     streams: list[Iterator[tuple[Label, Item]]] = [
         zip(repeat(label), chain(*(find_mail(path, label) for path in paths)))
-        for label in _LABELS
+        for label in LABELS
         if (paths := getattr(args, label))
     ]
     if args.index:

@@ -13,9 +13,9 @@ from mailnb.errors import MailnbError
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
 
-    from mailnb.cli.labelled import Label
     from mailnb.cli.reading import Reading
     from mailnb.filter import Teaching
+    from mailnb.mail.labels import Label
     from mailnb.mail.mailboxes import Item
 
 

@@ -7,14 +7,14 @@ one event loop. Its `model` may arrive late, so read that at each use.
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Literal, NamedTuple
 
 from mailnb.config import Settings
 from mailnb.errors import StoreError
-from mailnb.filter import Filter, Outcome
+from mailnb.filter import Filter, Outcome, Reason, Verdict
 from mailnb.frontends.counters import Counters, Frontend, Limit
 from mailnb.frontends.policy import is_never_junk
 from mailnb.mail.message import Message
@@ -27,6 +27,8 @@ _NO_IDENTITY = "0" * 32
 _MOST_REASONS = 8
 _LONGEST_LOG_FIELD = 200
 _QUIET_SECONDS = 10.0
+
+_Mail = tuple[bytes, Sequence[str]]  # with its recipients
 
 
 class Decision(NamedTuple):
@@ -69,6 +71,7 @@ class Gate:
         self._log = log
         self._clients: dict[str, int] = {}
         self._quiet_until: dict[str, float] = {}
+        self._waiting: dict[asyncio.Future[Decision], _Mail] = {}
         self._teacher = ThreadPoolExecutor(1, "teach")
 
     def judge(self, raw: bytes, recipients: Sequence[str], *, explain: bool = False) -> Decision:
@@ -76,35 +79,54 @@ class Gate:
 
         One recipient gets their own verdict; none or several get the shared one.
         """
-        identity = _NO_IDENTITY
+        return self._judge_all([(raw, recipients)], explain)[0]
+
+    def judge_soon(self, raw: bytes, recipients: Sequence[str]) -> "asyncio.Future[Decision]":
+        """`judge`, in one batch with any other messages that end in this turn of the loop."""
+        loop = asyncio.get_running_loop()
+        if not self._waiting:
+            loop.call_soon(self._judge_waiting)
+        self._waiting[future := loop.create_future()] = raw, recipients
+        return future
+
+    def _judge_waiting(self) -> None:
+        waiting, self._waiting = self._waiting, {}
+        for future, decision in zip(waiting, self._judge_all(waiting.values(), False), strict=True):
+            if not future.cancelled():
+                future.set_result(decision)
+
+    def _judge_all(self, mails: Collection[_Mail], explain: bool) -> list[Decision]:
+        identities = [_NO_IDENTITY] * len(mails)
         try:
-            message = Message(raw, arriving=True)
-            identity = message.identity
-            if self.model is not None:
-                return self._judge(self.model, message, recipients, explain)
+            messages = [Message(raw, arriving=True) for raw, _ in mails]
+            identities = [message.identity for message in messages]
+            if (model := self.model) is not None:
+                users = [to[0] if len(to) == 1 else None for _, to in mails]
+                if explain or self.settings.policy.reasons_header:
+                    whys = list(map(model.explain, messages, users))
+                    verdicts, reasons = [why.verdict for why in whys], [why.reasons for why in whys]
+                    return list(map(self._decide, messages, verdicts, reasons))
+                return list(map(self._decide, messages, model.classify_many(messages, users)))
             note = "no-database"
         except Exception:
+            if len(mails) > 1:  # only the message at fault should pass unjudged
+                return [self._judge_all([mail], explain)[0] for mail in mails]
             note = "scoring-failed"
             if self.is_news(note):
                 _logger.exception("Scoring failed, so the message passes as Unsure")
+        return [self._unsure(identity, note) for identity in identities]
+
+    def _unsure(self, identity: str, note: str) -> Decision:
         self.counters.scoring_failed()
         threshold = self.settings.model.spam_threshold
         headers = stamp_headers(identity, "unsure", 0.0, threshold)
         return Decision("unsure", 0.0, threshold, identity, headers, note=note)
 
-    def _judge(
-        self, model: Filter, message: Message, recipients: Sequence[str], explain: bool
-    ) -> Decision:
+    def _decide(self, message: Message, verdict: Verdict, why: Sequence[Reason] = ()) -> Decision:
         policy = self.settings.policy
-        user = recipients[0] if len(recipients) == 1 else None
-        reasons: list[tuple[str, float]] = []
-        if explain or policy.reasons_header:
-            explanation = model.explain(message, user)
-            verdict = explanation.verdict
-            strongest = explanation.reasons[:_MOST_REASONS]
-            reasons = [(f"{reason.field}:{reason.text}", reason.weight) for reason in strongest]
-        else:
-            verdict = model.classify(message, user)
+        reasons = [
+            (f"{reason.field}:{reason.text}", reason.weight) for reason in why[:_MOST_REASONS]
+        ]
         label, score, threshold, note = verdict.label, verdict.score, verdict.threshold, ""
         if label != "ham" and policy.never_junk and is_never_junk(message, policy):
             # Exim and Sieve's spamtest go by the score alone, so it has to agree with the label.

@@ -48,7 +48,7 @@ class Explanation(NamedTuple):
 def explain(model: Model, plugins: Plugins, message: Message, user: str = "") -> Explanation:
     pieces, values = found = plugins.pieces_and_values(message)
     [evidence] = plugins.hash([found])
-    [verdict] = scoring.classify(model, [evidence], user)
+    [verdict] = scoring.classify(model, [evidence], [user])
     words = {piece.key: _words_by_slot(piece) for piece in pieces}
     keys = np.repeat(evidence.fields, evidence.sizes).tolist()
     weights: dict[tuple[str, str], float] = defaultdict(float)

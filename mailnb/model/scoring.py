@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -119,7 +119,8 @@ def textbook_terms(model: Model, slots: Slots) -> tuple[NDArray[np.float64], flo
     return model.textbook.token_ratios(counts, ham, spam), model.textbook.baseline(ham, spam)
 
 
-def classify(model: Model, evidence: Sequence[Evidence], user: str = "") -> list[Verdict]:
+def classify(model: Model, evidence: Sequence[Evidence], users: Sequence[str]) -> list[Verdict]:
+    """`users` has a name, or "", for each message."""
     scores: list[float] = []
     if model.textbook:
         for one in evidence:
@@ -127,8 +128,10 @@ def classify(model: Model, evidence: Sequence[Evidence], user: str = "") -> list
             values = model.attributes.ratios(one.values)
             scores.append(baseline + float(terms.sum()) + sum(values.values()))
     else:
-        for start in range(0, len(evidence), BATCH):
-            scores += batch_scores(model, evidence[start : start + BATCH], user)
+        for user, alike in groupby(user if user in model.layers else "" for user in users):
+            end = len(scores) + len(list(alike))
+            for start in range(len(scores), end, BATCH):
+                scores += batch_scores(model, evidence[start : min(start + BATCH, end)], user)
     return [verdict_of(model, score) for score in scores]
 
 

@@ -31,7 +31,7 @@ _LARGEST_SPILL = 0.5  # onto the average message, from a lesson that the model f
 _SETTLED = 8.0  # a score this far onto its side needs no step
 _SURELY_SETTLED = 10.0  # a few more lessons will not bring it under _SETTLED
 _SMALLEST_PERSONAL_MOVE = 0.5
-_OPPOSED = 2.0  # a confirmation is dropped if the score is this far onto the other side
+_LIKELY_SPAM = 2.0  # mail left in the Inbox with this score is more often overlooked than wanted
 
 _WEIGHT_RATE, _GAIN_RATE = 7.0, 2.0
 _GAIN_DECAY = 0.015  # gains that grow unchecked make the score overconfident when mail changes
@@ -41,7 +41,10 @@ _GROWN = 500  # lessons of each class
 
 def opposes(model: Model, evidence: Evidence, spam: bool, user: str) -> bool:
     """Careless users confirm the filter's mistakes, so such a confirmation is better dropped."""
-    return model.ready and score_of(model, evidence, user) * (-1 if spam else 1) > _OPPOSED
+    score, settings = score_of(model, evidence, user), model.settings
+    if spam:
+        return model.ready and score < settings.ham_threshold
+    return model.ready and score >= min(_LIKELY_SPAM, settings.spam_threshold)
 
 
 def score_of(model: Model, evidence: Evidence, user: str) -> float:

@@ -1,19 +1,17 @@
 """What the record says about itself."""
 
 from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import sqlalchemy as sql
 from sqlalchemy import Connection
 
+from mailnb.mail.labels import LABELS, Label
 from mailnb.model.state import Model
 from mailnb.store.activity import Day, open_problems, recent_days
 from mailnb.store.database import Database
 from mailnb.store.rows import IN_FORCE
 from mailnb.store.schema import lessons
-
-Label = Literal["ham", "spam"]
-LABELS: tuple[Label, Label] = ("ham", "spam")
 
 
 class Entry(NamedTuple):

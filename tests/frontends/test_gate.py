@@ -1,3 +1,4 @@
+import asyncio
 import time
 
 import pytest
@@ -78,6 +79,19 @@ def test_the_reasons_header_is_one_ascii_line(model):
     assert decision.score == pytest.approx(model.classify(raw).score)
 
 
+async def test_messages_judged_together_get_their_own_decisions(taught, monkeypatch):
+    gate, raw = gate_with(taught), quiet_spam(1)
+    taught.learn(raw, "spam", "one@example.org")
+    mails = [(raw, [user]) for user in ("two@example.org", "one@example.org", "three@example.org")]
+    alone = [gate.judge(*mail) for mail in mails]
+    gate.judge_soon(HAM, []).cancel()
+    assert await asyncio.gather(*(gate.judge_soon(*mail) for mail in mails)) == alone
+    assert [decision.label for decision in alone].count("spam") == 1
+    monkeypatch.setattr(taught, "user_name", lambda user: user.lower())  # fails for no user
+    faulty, sound = await asyncio.gather(gate.judge_soon(raw, []), gate.judge_soon(*mails[1]))
+    assert (faulty.note, sound) == ("scoring-failed", alone[1])
+
+
 async def test_without_a_model_mail_is_unsure_and_teaching_fails():
     gate = gate_with(None)
     assert gate.judge(SPAM, []).headers[0] == ("X-Spam", "Unsure")
@@ -88,7 +102,7 @@ async def test_without_a_model_mail_is_unsure_and_teaching_fails():
 def test_a_fault_in_scoring_is_unsure_counted_and_logged_once(model, monkeypatch, caplog):
     gate = gate_with(model)
     identity = gate.judge(SPAM, []).identity
-    monkeypatch.setattr(Filter, "classify", lambda *_: 1 / 0)
+    monkeypatch.setattr(Filter, "classify_many", lambda *_: 1 / 0)
     for _ in range(3):
         decision = gate.judge(SPAM, [])
         assert (decision.label, decision.identity) == ("unsure", identity)

@@ -109,13 +109,13 @@ AWKWARD = [
 def test_identity_and_tokens_are_the_same_at_the_milter_and_in_the_mailbox(
     model, dovecot, user, main_cf, monkeypatch
 ):
-    classify, at_milter = model.classify, {}
+    classify_many, at_milter = model.classify_many, {}
 
-    def spy(message, recipient):
-        at_milter[message.identity] = message
-        return classify(message, recipient)
+    def spy(messages, users):
+        at_milter.update({message.identity: message for message in messages})
+        return classify_many(messages, users)
 
-    monkeypatch.setattr(model, "classify", spy)
+    monkeypatch.setattr(model, "classify_many", spy)
     with (
         Running(milter, model) as server,
         postfix_for(dovecot, server.address, main_cf) as postfix,
@@ -128,7 +128,7 @@ def test_identity_and_tokens_are_the_same_at_the_milter_and_in_the_mailbox(
     assert {message.identity for message in delivered} == set(at_milter)
     for message in delivered:
         seen = at_milter[message.identity]
-        assert message.stamp == classify(seen).label
+        assert message.stamp == model.classify(seen).label
         assert message.headers == seen.headers
         # Version 2 cannot tell us that a colon had no space after it.
         if not ("milter_protocol" in main_cf and "x-tight" in seen.headers):

@@ -142,8 +142,10 @@ def test_russian_taught_in_utf8_is_known_in_any_charset(public_corpus, tmp_path,
 
 def test_chinese_needs_no_segmenter(tmp_path):
     phrases = {
-        "ham": "明天的會議改到下午 請看附件裡的報告 週末一起吃飯吧 論文我已經改好了 謝謝你的幫忙 實驗結果出來了",
-        "spam": "本公司代開各類發票 價格優惠歡迎來電 免費領取百萬大獎 無抵押貸款當天到賬 點擊鏈接立即註冊 名牌手錶一折起",
+        "ham": "明天的會議改到下午 請看附件裡的報告 週末一起吃飯吧 "
+        "論文我已經改好了 謝謝你的幫忙 實驗結果出來了",
+        "spam": "本公司代開各類發票 價格優惠歡迎來電 免費領取百萬大獎 "
+        "無抵押貸款當天到賬 點擊鏈接立即註冊 名牌手錶一折起",
     }
 
     def mail(label, number, charset):

@@ -101,7 +101,7 @@ class Delivery:
 
     async def _send_held(self, held: io.BytesIO, *, is_whole: bool) -> None:
         raw = held.getvalue()
-        self._decision = decision = self._gate.judge(raw, self._recipients)
+        self._decision = decision = await self._gate.judge_soon(raw, self._recipients)
         if refusal := REJECTED if decision.reject else await self._relay.data():
             self._refuse(refusal)
             return

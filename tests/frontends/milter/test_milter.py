@@ -139,7 +139,7 @@ def test_the_subject_tag_leaves_identity_and_score_alone(model, subject, tagged)
 
 
 def test_mail_passes_as_unsure_with_no_model_or_a_broken_one(model, monkeypatch):
-    monkeypatch.setattr(model, "classify", lambda *arguments: 1 / 0)
+    monkeypatch.setattr(model, "classify_many", lambda *arguments: 1 / 0)
     for broken in (None, model):
         delivered = filtered(broken, b"X-Spam: No\r\n" + SPAM)
         assert delivered.startswith(b"X-Spam: Unsure\r\n")

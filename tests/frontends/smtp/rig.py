@@ -237,7 +237,10 @@ class Client:
 class KeywordModel:
     """Stands in for a trained Filter, so that a test can choose each verdict."""
 
-    def classify(self, message, user):
+    def classify_many(self, messages, users):
+        return list(map(self.classify, messages))
+
+    def classify(self, message):
         if b"break the model" in message.raw:
             raise RuntimeError("asked to")
         label, score = ("spam", 20.0) if b"lottery" in message.raw else ("ham", -20.0)
