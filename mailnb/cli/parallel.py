@@ -18,6 +18,11 @@ _FEWEST_CHUNKS = 4  # fewer are done sooner than workers are started
 _work: Callable[[list[Any]], Any]  # workers inherit it, with all that it refers to
 
 
+def give_way() -> None:
+    """For long work on a host that is filtering: mail that is waiting gets the processor first."""
+    os.nice(14)
+
+
 def in_workers(work: Callable[[list[T]], R], chunks: Iterator[list[T]]) -> Iterator[R]:
     first = list(islice(chunks, _FEWEST_CHUNKS))
     cores = len(os.sched_getaffinity(0))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from mailnb.cli.labelled import add_labelled_mail, labelled_mail
 from mailnb.cli.options import Commands, overrides
+from mailnb.cli.parallel import give_way
 from mailnb.cli.progress import progress
 from mailnb.config import Settings
 from mailnb.config.load import find_config, load_settings
@@ -71,6 +72,7 @@ def watch(args: argparse.Namespace, settings: Settings) -> int:
 
 
 def retrain(args: argparse.Namespace, settings: Settings) -> int:
+    give_way()
     from mailnb.cli.reading import Reading
     from mailnb.cli.teach import teachings
     from mailnb.feedback import once

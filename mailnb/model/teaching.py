@@ -20,14 +20,14 @@ from mailnb.model.scoring import (
 )
 from mailnb.model.state import Effect, Lesson, Model
 from mailnb.model.table import QUANTUM, quantised
-from mailnb.model.trust import CONTRADICTION, share_of
+from mailnb.model.trust import share_of
 from mailnb.plugin.evidence import BATCH, Evidence
 
 # All in log-odds.
 _MARGIN = 2.0  # of the logistic step
 _AIM = 3.5  # a correction is carried at least this far onto its side,
 _LARGEST_MOVE = 8.0  # but by no more than this along all its tokens alike
-_LARGEST_SPILL = 0.5  # onto the average message, from a lesson that the model flatly contradicts
+_LARGEST_SPILL = 0.8  # how far one lesson may move the average message
 _SETTLED = 8.0  # a score this far onto its side needs no step
 _SURELY_SETTLED = 10.0  # a few more lessons will not bring it under _SETTLED
 _SMALLEST_PERSONAL_MOVE = 0.5
@@ -99,9 +99,8 @@ def teach(
 
     effect, share = lesson.effect, share_of(model, user, -side * shared)
     settings, direction = model.settings, _Direction(model, evidence, tokens)
-    move = min(direction.move(side * shared, confirmation), share.largest_move) * share.part
-    if -side * shared > CONTRADICTION:
-        move = min(move, direction.gentlest_move(tokens))
+    largest = min(share.largest_move, direction.largest_move(tokens))
+    move = min(direction.move(side * shared, confirmation), largest) * share.part
     effect.shared, effect.gains = direction.shared_steps(side * move)
     rest = direction.move(side * before, confirmation) - move
     if user and rest > _SMALLEST_PERSONAL_MOVE:
@@ -138,7 +137,7 @@ class _Direction:
         move = implicit_move(_MARGIN - lead, self._reach)
         return move if confirmation else max(move, min(_AIM - lead, _LARGEST_MOVE))
 
-    def gentlest_move(self, tokens: Tokens) -> float:
+    def largest_move(self, tokens: Tokens) -> float:
         """The move that shifts the average message's score by _LARGEST_SPILL."""
         [common] = field_sums(self._evidence.sizes, tokens.emphasis * tokens.rates / 2)
         spill = _WEIGHT_RATE * float(np.dot(common, self._evidence.scales)) / self._reach

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from mailnb.model.state import Model
 
 _FADING = 0.9
-CONTRADICTION = 4.0  # log-odds against the lesson that count as a whole contradiction
+_CONTRADICTION = 4.0  # log-odds against the lesson that count as a whole contradiction
 _DOUBT_LIMIT = 4.0
 _LARGEST_DISSENTING_MOVE = 2.0
 _FEWEST_FROM_OTHERS = 20
@@ -32,7 +32,7 @@ def share_of(model: Model, user: str, opposition: float) -> Share:
     from_others = totals.ham + totals.spam - totals.counted_by.get(user, 0)
     if not user or not model.ready or from_others < _FEWEST_FROM_OTHERS:
         return _WHOLE  # there is no one else's model to protect
-    dissent = min(max(opposition / CONTRADICTION, 0.0), 1.0)
+    dissent = min(max(opposition / _CONTRADICTION, 0.0), 1.0)
     doubt = totals.doubts.get(user, 0.0) * _FADING + dissent
     part = max(1 - (doubt / _DOUBT_LIMIT) ** 2, 0.0)
     if dissent < 1:

@@ -25,7 +25,9 @@ _PADDING = b" " * 8
 _MIX = [
     np.array(odd, np.uint64) for odd in (0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0xD6E8FEB86659FD93)
 ]
-_ONE, _BEYOND_SLOT = np.array(1, np.uint64), np.array(63 - SLOT_BITS, np.uint64)
+# Arrays, since numpy converts a Python number anew at each use.
+_HALF, _BEYOND_SLOT = np.array(32, np.uint64), np.array(64 - SLOT_BITS, np.uint64)
+_BEYOND_GRAM = np.array(31 - SLOT_BITS, np.uint32)
 _TABLE_END = np.array(SLOTS, np.uint32)
 _UNUSED_BITS = np.array([0, 56, 48, 40, 32, 24, 16, 8, 0], np.uint64)  # of a word, by its length
 
@@ -67,20 +69,22 @@ def cut_slots(pieces: Sequence[Piece]) -> tuple[Slots, list[int]]:
     Words alternate with pairs. Grams get one bit more than a slot has, so that half of them land
     past the table's end: that is the half to leave out.
     """
-    texts = cast("list[bytes]", [piece.content for piece in pieces if not piece.gram])
-    words = iter(_words_and_pairs(texts) if texts else ())
-    hashes: list[Hashes] = []
-    for piece in pieces:
-        if gram := piece.gram:
-            text = cast(bytes, piece.content)
-            grams = _eight_bytes_at(text + _PADDING, max(len(text) - gram + 1, 0))
-            hashes.append(grams * _multiplier(piece.key, gram))
+    texts = cast("list[bytes]", [piece.content for piece in pieces])
+    worded = [text for text, piece in zip(texts, pieces, strict=True) if not piece.gram]
+    words = iter(_words_and_pairs(worded) if worded else ())
+    # At worst each byte is a word, and begins a pair.
+    slots, edges = np.empty(2 * sum(map(len, texts)), "<u4"), [0]
+    for text, piece in zip(texts, pieces, strict=True):
+        start, salt = edges[-1], _salt_of_cut(piece.key, piece.gram)
+        if piece.gram:
+            count = max(len(text) - piece.gram + 1, 0)
+            hashes = _eight_bytes_at(text + _PADDING, count) * salt
+            np.right_shift(hashes.view("<u4")[1::2], _BEYOND_GRAM, slots[start : start + count])
         else:
-            hashes.append(next(words) * _multiplier(piece.key, 0) >> _ONE)
-    edges = list(accumulate(map(len, hashes), initial=0))
-    slots = np.concatenate(hashes)
-    slots >>= _BEYOND_SLOT
-    return slots.astype("<u4"), edges
+            count = len(unsalted := next(words))
+            np.bitwise_xor(unsalted, salt, slots[start : start + count])
+        edges.append(start + count)
+    return slots[: edges[-1]], edges
 
 
 def _distinct_cut_slots(pieces: Sequence[Piece]) -> list[bytes]:
@@ -108,11 +112,11 @@ def word_spans(text: bytes) -> tuple[Offsets, Offsets]:
     letters = np.frombuffer(text, np.uint8)
     blank = letters <= 32
     cuts = blank[1:] != blank[:-1]
-    if text.isascii():
+    # Chinese and Japanese have no spaces. In UTF-8 their characters are three bytes, led by these.
+    leads = None if text.isascii() else (letters[1:] - np.uint8(0xE3)) <= 0xE9 - 0xE3
+    if leads is None or not leads.any():
         edges = cuts.nonzero()[0] + 1
         return edges[::2], edges[1::2]
-    # Chinese and Japanese have no spaces. In UTF-8 their characters are three bytes, led by these.
-    leads = (letters[1:] - np.uint8(0xE3)) <= 0xE9 - 0xE3
     cuts |= leads
     cuts[3:] |= leads[:-3]
     edges = cuts.nonzero()[0] + 1
@@ -120,7 +124,7 @@ def word_spans(text: bytes) -> tuple[Offsets, Offsets]:
     return edges.take(words), edges.take(words + 1)
 
 
-def _words_and_pairs(texts: list[bytes]) -> list[Hashes]:
+def _words_and_pairs(texts: list[bytes]) -> list[Slots]:
     joined = _PADDING.join([b"", *texts, b""])
     starts, ends = word_spans(joined)
     lengths = ends - starts
@@ -129,10 +133,11 @@ def _words_and_pairs(texts: list[bytes]) -> list[Hashes]:
     unused = _UNUSED_BITS.take(lengths, mode="clip")
     words = (eights[starts] << unused) * _MIX[0] + (eights[ends - 8] >> unused) * _MIX[1]
     words += lengths.view(np.uint64)
-    words ^= words >> 32
-    both = np.empty(2 * len(words), np.uint64)
-    both[::2] = words
-    both[1:-1:2] = words[:-1] * _MIX[2] + words[1:]
+    words ^= words >> _HALF
+    words *= _MIX[2]
+    both = np.empty(2 * len(words), np.uint32)
+    both[::2] = words >> _BEYOND_SLOT
+    both[1:-1:2] = (words[:-1] * _MIX[0] + words[1:]) >> _BEYOND_SLOT
     offsets = list(accumulate([len(text) + len(_PADDING) for text in texts], initial=1))
     firsts = starts.searchsorted(offsets).tolist()
     return [both[2 * first : max(2 * last - 1, 0)] for first, last in pairwise(firsts)]
@@ -148,6 +153,8 @@ def _salt(key: str) -> int:
 
 
 @lru_cache(maxsize=1024)
-def _multiplier(key: str, gram: int) -> Hashes:
-    """A field's own multiply-shift hash. Its low zero bits drop the bytes past a gram's end."""
-    return np.array((_salt(key) << (64 - 8 * gram if gram else 0)) % 2**64, np.uint64)
+def _salt_of_cut(key: str, gram: int) -> Hashes | Slots:
+    """For grams, a multiplier whose low zero bits drop the bytes past their end."""
+    if gram:
+        return np.array((_salt(key) << (64 - 8 * gram)) % 2**64, np.uint64)
+    return np.array(_salt(key) >> (64 - SLOT_BITS), np.uint32)

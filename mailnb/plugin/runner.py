@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -17,6 +18,7 @@ from mailnb.plugin.loading import Plugin, describe_fault, fingerprint_of, load_p
 MOST_TOKENS = 20_000  # in a field; also the most bytes that are cut into words or grams
 MOST_NAMES = 100  # fields or values from one hook
 _LONGEST_VALUE = 100
+_AS_THEY_CAME = "surrogateescape"  # for bytes in mail that were not UTF-8
 _PLAIN_WEIGHT = 0.2
 # A field shares its weight among its tokens and this many more, so that a few say less than many.
 _IMAGINED_CUT_TOKENS, _IMAGINED_PLAIN_TOKENS = 60, 20
@@ -47,7 +49,7 @@ class Plugins:
         self._rewriters = self._implementing("rewrite")
         self._observers = self._implementing("observe")
         self.observed = bool(self._observers)
-        self._keys: dict[tuple[str, str, bool], str] = {}
+        self._key = lru_cache(MOST_TOKENS)(self._new_key)
         self.fingerprints = {
             plugin.name: plugin.fingerprint
             for plugin in self._plugins
@@ -122,7 +124,9 @@ class Plugins:
     def current_fingerprints(self) -> set[str]:
         """Those that the keys of fresh evidence can carry."""
         return {
-            self._fingerprint(plugin, prose) for plugin in self._plugins for prose in (False, True)
+            self._fingerprint(plugin, prose)
+            for plugin in self.fingerprints
+            for prose in (False, True)
         }
 
     def _implementing(self, hook: str) -> list[tuple[int, Plugin]]:
@@ -137,23 +141,24 @@ class Plugins:
 
     def _piece(self, plugin: Plugin, name: str, tokens: Any) -> Piece:
         if isinstance(tokens, Words):
-            text, gram = tokens.text, 0
+            gram = 0
         elif isinstance(tokens, Grams):
-            text, gram = tokens.text, tokens.size
-            if type(gram) is not int or not 2 <= gram <= 8:
+            if type(gram := tokens.size) is not int or not 2 <= gram <= 8:
                 raise ValueError(f"a gram has 2 to 8 bytes, not {gram!r}")
         elif isinstance(tokens, (str, bytes)):
             raise TypeError("tokens are a list of strings, not one string")
         else:
-            ready = [_encode(token) for token in islice(tokens, MOST_TOKENS)]
-            return Piece(self._key(plugin, name), ready, 0, _PLAIN_WEIGHT)
-        if not 0 < tokens.weight <= 1:
-            raise ValueError(f"a weight is above 0 and at most 1, not {tokens.weight!r}")
-        prose = False
-        if not isinstance(text, bytes):
-            prose = not gram
-            text = _encode(self._rewrite(text) if prose and self._rewriters else text)
-        return Piece(self._key(plugin, name, prose), text[:MOST_TOKENS], gram, float(tokens.weight))
+            ready = [str.encode(one, "utf-8", _AS_THEY_CAME) for one in islice(tokens, MOST_TOKENS)]
+            return Piece(self._key(plugin.name, name, False), ready, 0, _PLAIN_WEIGHT)
+        text: Any = tokens.text
+        weight, prose = tokens.weight, False
+        if not 0 < weight <= 1:
+            raise ValueError(f"a weight is above 0 and at most 1, not {weight!r}")
+        if type(text) is not bytes:
+            if (prose := not gram) and self._rewriters:
+                text = self._rewrite(text)
+            text = str.encode(text, "utf-8", _AS_THEY_CAME)
+        return Piece(self._key(plugin.name, name, prose), text[:MOST_TOKENS], gram, float(weight))
 
     def _rewrite(self, text: str) -> str:
         marker = self.marker
@@ -177,27 +182,24 @@ class Plugins:
                 continue
             if numeric:
                 if math.isfinite(value):
-                    values[self._key(plugin, name)] = float(value)
+                    values[self._key(plugin.name, name, False)] = float(value)
             elif isinstance(value, (str, int)):
                 text = str(value)[:_LONGEST_VALUE]
-                values[self._key(plugin, name)] = text if text.isascii() else ascii(text)[1:-1]
+                values[self._key(plugin.name, name, False)] = (
+                    text if text.isascii() else ascii(text)[1:-1]
+                )
             else:
                 raise TypeError(f"the category {name!r} is a {type(value).__name__}, not a string")
         return values
 
-    def _key(self, plugin: Plugin, name: str, prose: bool = False) -> str:
-        if key := self._keys.get((plugin.name, name, prose)):
-            return key
+    def _new_key(self, plugin: str, name: str, prose: bool) -> str:
         if not (isinstance(name, str) and name.isprintable() and len(name) <= _LONGEST_VALUE):
             raise TypeError(f"the name {name!r} is not a short, printable string")
-        key = source_key(plugin.name, name, self._fingerprint(plugin, prose))
-        if len(self._keys) < MOST_TOKENS:
-            self._keys[plugin.name, name, prose] = key
-        return key
+        return source_key(plugin, name, self._fingerprint(plugin, prose))
 
-    def _fingerprint(self, plugin: Plugin, prose: bool) -> str:
+    def _fingerprint(self, plugin: str, prose: bool) -> str:
         rewriters = [other.fingerprint for _, other in self._rewriters] if prose else []
-        return fingerprint_of(plugin.name, plugin.fingerprint, rewriters)
+        return fingerprint_of(plugin, self.fingerprints[plugin], rewriters)
 
     def _fault(self, plugin: Plugin, fault: str) -> None:
         self.faults[plugin.name] = fault
@@ -205,8 +207,3 @@ class Plugins:
         if now - self._logged.get(plugin.name, -math.inf) > _LOG_INTERVAL:
             self._logged[plugin.name] = now
             log.error("plugin %s failed, and its evidence is left out: %s", plugin.name, fault)
-
-
-def _encode(text: str) -> bytes:
-    """Bytes that were not UTF-8 come back as they were. Anything but text is a TypeError."""
-    return str.encode(text, "utf-8", "surrogateescape")

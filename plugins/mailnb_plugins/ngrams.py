@@ -10,8 +10,8 @@ VERSION = 1
 @dataclass(frozen=True)
 class Options:
     size: int = setting(5, "Bytes in a run.", least=2, most=8)
-    start: int = setting(1000, "Characters to read at the start of the text.", least=0)
-    end: int = setting(400, "Characters to read at its end.", least=0)
+    start: int = setting(700, "Characters to read at the start of the text.", least=0)
+    end: int = setting(300, "Characters to read at its end.", least=0)
 
 
 @hookimpl

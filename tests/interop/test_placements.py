@@ -35,9 +35,9 @@ class Recording:
         self.model, self.seen = model, []
         self.tally = model.tally
 
-    def classify(self, message, user):
-        self.seen.append((message, user))
-        return self.model.classify(message, user)
+    def classify_many(self, messages, users):
+        self.seen += zip(messages, users, strict=True)
+        return self.model.classify_many(messages, users)
 
 
 @pytest.fixture(scope="module")

@@ -174,6 +174,11 @@ def test_any_bytes_can_be_read(raw):
     assert not PLUGINS.faults
 
 
+def test_bytes_that_each_look_like_a_chinese_character_are_read():
+    assert body_tokens(b"\n" + b"\xe4" * 3000).fields
+    assert Plugins(PluginSettings(disable=("ngrams",))).read([b"\n" + b"\xe4" * 3000])[0].fields
+
+
 def test_half_a_surrogate_pair_does_not_switch_the_text_off():
     assert body_tokens(b"Content-Type: text/plain; charset=utf-7\n\n+2AA- cheap pills").fields
 

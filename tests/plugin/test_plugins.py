@@ -37,7 +37,7 @@ def test_stored_tokens_keep_their_meaning():
     """If this fails, raise HASH_VERSION or the plugin's VERSION before changing the digest."""
     [digest] = Plugins(PluginSettings()).digest([MAIL])
     assert digest.identity == "d3be425e6582b56de1626da46552c1d6"
-    assert xxh3_64_hexdigest(digest.evidence.tokens) == "c90093faf56420c8"
+    assert xxh3_64_hexdigest(digest.evidence.tokens) == "66a82a1815e7501b"
 
 
 def test_a_batch_gives_the_same_evidence_as_single_messages():
