@@ -20,7 +20,7 @@ _work: Callable[[list[Any]], Any]  # workers inherit it, with all that it refers
 
 def give_way() -> None:
     """For long work on a host that is filtering: mail that is waiting gets the processor first."""
-    os.nice(14)
+    os.nice(10)
 
 
 def in_workers(work: Callable[[list[T]], R], chunks: Iterator[list[T]]) -> Iterator[R]:

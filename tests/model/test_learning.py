@@ -1,5 +1,6 @@
 """What users notice of the model, on sample mail and, where it is at hand, on public mail."""
 
+import itertools
 import random
 import re
 
@@ -156,6 +157,19 @@ def test_chinese_needs_no_segmenter(tmp_path):
         model.learn_many(Teaching(mail(has, n, "gbk"), has) for n in range(20) for has in phrases)
         for label in phrases:
             assert set(labels(model, [mail(label, n, "big5") for n in range(50, 60)])) == {label}
+
+
+def test_the_probability_is_calibrated(corpus):
+    sandbox, said, was = Sandbox(Settings()), [], []
+    for digest, label in corpus:
+        said.append(sandbox.classify(digest.evidence).probability)
+        was.append(label == "spam")
+        sandbox.learn(digest.evidence, label)
+    said, was = np.array(said[100:]), np.array(was[100:])
+    for low, high in itertools.pairwise([0, 0.01, 0.1, 0.5, 0.9, 0.99, 1.01]):
+        band = (low <= said) & (said < high)
+        chance = np.sqrt((said[band] * (1 - said[band])).sum())
+        assert abs(was[band].sum() - said[band].sum()) < 3 * chance + 2
 
 
 def test_tens_of_lessons_are_useful(corpus):

@@ -20,7 +20,9 @@ from mailnb.mail.stamp import restamp
 LINK_FAILED = b"451 4.4.2 The link to the next hop failed; please try again later\r\n"
 
 # The most to stamp in one step. Millions of header lines at once would stall other sessions.
-_STEP = 256 * 1024
+_FIRST_STEP = 256 * 1024
+# Other sessions get a turn after each step, and a small message needs about ten turns.
+_STEP = 64 * 1024
 
 
 class Delivery:
@@ -105,12 +107,12 @@ class Delivery:
         if refusal := REJECTED if decision.reject else await self._relay.data():
             self._refuse(refusal)
             return
-        start = raw[:_STEP]
-        if len(raw) > _STEP or not is_whole:
+        start = raw[:_FIRST_STEP]
+        if len(raw) > _FIRST_STEP or not is_whole:
             self._forgeries = ForgeryFilter()
             start = self._forgeries.feed(start)
         await self._relay.write(*restamp(start, decision.headers, subject_tag=decision.subject_tag))
-        for offset in range(_STEP, len(raw), _STEP):
+        for offset in range(_FIRST_STEP, len(raw), _STEP):
             await self._stream(raw[offset : offset + _STEP])
         self._release()
 
