@@ -26,7 +26,7 @@ aiosmtpd.smtp.sanitized_log = lambda *args, **kwargs: None
 
 _LONGEST_COMMAND = 4096
 _REPLIES_A_TURN = 50
-_LONGEST_READ = 64 * 1024
+_LONGEST_READ = 1024 * 1024
 
 
 class Server(SMTP):
@@ -88,8 +88,6 @@ class Server(SMTP):
     async def read(self) -> bytes:
         """Whatever has arrived. Stock awaits each line, and answers a long one with 500."""
         if data := await self._reader.read(_LONGEST_READ):
-            if len(data) == _LONGEST_READ:
-                await asyncio.sleep(0)  # or a large upload would stall the small ones beside it
             return data
         raise EOFError
 
