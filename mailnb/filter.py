@@ -30,7 +30,7 @@ from mailnb.store import learning, replaying, reports, rewriting
 from mailnb.store.activity import Activity, Day
 from mailnb.store.database import Database
 from mailnb.store.learning import Offer, Outcome
-from mailnb.store.replaying import MIX_ON_CLOSE, MIX_WHILE_OPEN, Mix
+from mailnb.store.replaying import Mix
 from mailnb.store.replica import SNAPSHOT_AFTER, Replica
 from mailnb.store.reports import Entry, Status
 from mailnb.store.rows import rows_about
@@ -86,8 +86,6 @@ class Filter:
         self._closed = threading.Event()
         self._follower = threading.Thread(target=self._follow, name="mailnb-follow", daemon=True)
         self._budget = settings.store.budget_mb * 1e6
-        self._left_lopsided = False
-        self._mix_cause = Mix.LUMP
 
     @classmethod
     def open(
@@ -123,8 +121,6 @@ class Filter:
             self._follower.join(timeout=5)
         # Every lesson is already durable, and none of this is worth an error.
         with suppress(StoreError):
-            if self._left_lopsided:
-                self._tidy(MIX_ON_CLOSE)
             self._flush(patience=2)
             self._replica.save_snapshot()
         self.database.close()
@@ -191,13 +187,11 @@ class Filter:
                     if outcome in (Outcome.LEARNED, Outcome.REPLACED):
                         about = offer.digest.identity, offer.user or None, LABELS[offer.spam]
                         self.plugins.observe(Event("lesson", *about, before))
-            lopsided = replaying.needs_mixing(change, MIX_WHILE_OPEN)
-            self._left_lopsided = replaying.needs_mixing(change, MIX_ON_CLOSE)
+            lopsided = replaying.needs_mixing(change)
             if change.size > self._budget:
-                self._tidy(MIX_WHILE_OPEN)
-        self._mix_cause = Mix.LUMP_BY_ONE if len(outcomes) == 1 else Mix.LUMP
+                self._tidy(Mix.LUMP)
         if lopsided:
-            self._tidy(MIX_WHILE_OPEN)
+            self._tidy(Mix.LUMP_BY_ONE if len(outcomes) == 1 else Mix.LUMP)
         self._replica.save_snapshot(2 * SNAPSHOT_AFTER)
         return outcomes
 
@@ -213,7 +207,6 @@ class Filter:
         ]
         with self._replica.changing() as change:
             gone = rewriting.forget(change, identities, name)
-        self._left_lopsided = False
         for identity, spam in gone.items():
             self.plugins.observe(Event("forgotten", identity, name or None, LABELS[spam], None))
         return [identity in gone for identity in identities]
@@ -307,12 +300,12 @@ class Filter:
             digest, label == "spam", name, bool(confirmation), printable(origin, 300), keep
         )
 
-    def _tidy(self, new_share: float) -> None:
+    def _tidy(self, cause: Mix) -> None:
         with self._replica.changing() as change:
             if change.size > self._budget:
                 rewriting.age_out(change, self._budget)
-            elif replaying.needs_mixing(change, new_share):
-                replaying.mix(change, self._mix_cause)
+            elif replaying.needs_mixing(change):
+                replaying.mix(change, cause)
 
     def _flush(self, patience: float) -> None:
         while self.plugins.faults:

@@ -31,7 +31,7 @@ class Message:
     """What plugins see. `arriving` says that any stamp in `raw` is the sender's forgery."""
 
     def __init__(self, raw: bytes, *, arriving: bool = False) -> None:
-        raw = raw.removeprefix(b"\xef\xbb\xbf")
+        raw = bytes(raw).removeprefix(b"\xef\xbb\xbf")
         end = header_end(raw, _HEADER_BYTES)
         head = raw[:end]
         if b"\r" in head and b"\r" in (head := head.replace(b"\r\n", b"\n")):

@@ -31,7 +31,7 @@ from mailnb.store.rows import (
 from mailnb.store.schema import evidence, lessons, new_epoch
 from mailnb.store.sightings import chunks
 
-MIX_WHILE_OPEN, MIX_ON_CLOSE = 0.1, 0.01  # shares of new lessons: see `needs_mixing`
+_NEW_OF_ALL, _NEW_OF_LUMP = 0.1, 0.5
 
 
 class Mix(IntEnum):
@@ -42,12 +42,13 @@ class Mix(IntEnum):
     LASTING = 3
 
 
-def needs_mixing(change: Change, new_share: float) -> bool:
-    """A mix costs as much as all lessons, so it waits until `new_share` of them are new."""
+def needs_mixing(change: Change) -> bool:
+    """A mix costs as much as all lessons, so it waits until enough of them are new."""
     totals = change.model.totals
-    if change.unmixed <= new_share * (totals.ham + totals.spam):
-        return False
-    return is_lump(change.run, totals.ham, totals.spam) or most_are_doubted(change.model)
+    enough = _NEW_OF_ALL * (totals.ham + totals.spam)
+    if is_lump(change.run, totals.ham, totals.spam):
+        return change.unmixed > min(enough, _NEW_OF_LUMP * abs(change.run))
+    return change.unmixed > enough and most_are_doubted(change.model)
 
 
 def mix(change: Change, cause: Mix) -> None:
@@ -61,7 +62,7 @@ def mix(change: Change, cause: Mix) -> None:
 def replay(change: Change, start: int = 0) -> None:
     """Lessons before `start` keep their effects, unless they were mixed with later ones."""
     _learn_again(change, start)
-    if needs_mixing(change, MIX_WHILE_OPEN):  # a mix may have gone with the lesson that marked it
+    if needs_mixing(change):  # a mix may have gone with the lesson that marked it
         mix(change, Mix.LUMP)
 
 

@@ -117,6 +117,15 @@ def test_forgetting_the_lesson_that_set_off_a_mix_restores_the_scores(new_filter
     assert len(epochs) > 1
 
 
+def test_closing_changes_no_score(new_filter):
+    model = new_filter()
+    for number in range(100, 127):
+        model.learn(bytearray(sample("spam", number)), "spam")
+    before = scores(model)
+    model.close()
+    assert scores(new_filter(like=model)) == before
+
+
 def test_forgetting_a_user_leaves_earlier_lessons_as_they_were(new_filter):
     model = new_filter()
     model.forget(sample("spam", 0))
