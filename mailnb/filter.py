@@ -150,7 +150,7 @@ class Filter:
         digests = self.plugins.digest(mails) if self.plugins.observed else []
         evidence = [digest.evidence for digest in digests] or self.plugins.read(mails)
         if isinstance(user, list):
-            names = list(map(self.user_name, user))
+            names = [self.user_name(one) for one, _ in zip(user, evidence, strict=True)]
         else:
             names = [self.user_name(user)] * len(evidence)
         verdicts = scoring.classify(self._replica.model, evidence, names)
@@ -213,16 +213,16 @@ class Filter:
 
     def forget_user(self, user: str) -> int:
         """Remove all that is stored of a user. Returns how many lessons were in force."""
-        if not (name := self.user_name(user)):
-            raise MailnbError("Name the user to forget.")
+        name = self._someone(user)
         with self._replica.changing() as change:
             count = rewriting.forget_user(change, name)
         self.database.scrub()
         return count
 
     def forget_since(self, when: float, user: str | None = None) -> int:
+        name = None if user is None else self._someone(user)
         with self._replica.changing() as change:
-            return rewriting.forget_since(change, when, self.user_name(user) or None)
+            return rewriting.forget_since(change, when, name)
 
     def retrain(self, teachings: Iterable[Teaching]) -> int:
         """Read these messages afresh, keep every other lesson, and swap in the model they make."""
@@ -284,6 +284,12 @@ class Filter:
     def report_problem(self, part: str, text: str | None) -> None:
         """Have `status` show that a part is broken, or with None that it no longer is."""
         self._activity.report(part, text)
+
+    def _someone(self, user: str) -> str:
+        """An unset shell variable gives an empty name, which must not come to mean everyone."""
+        if not (name := self.user_name(user)):
+            raise MailnbError("The user's name is empty. Name the user to forget.")
+        return name
 
     def _batches(self, teachings: Iterable[Teaching]) -> Iterator[list[Offer]]:
         offers = map(self._offer, teachings)

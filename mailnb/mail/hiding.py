@@ -15,7 +15,7 @@ _MOST_HIDING_RULES = 100
 # Atomic groups, not possessive ones, which early releases of Python 3.11 get wrong.
 _UNSEEN = re.compile(
     r"<(?:!--(?:-?>|[^-]*+(?>(?:-(?!->)[^-]*+)*)(?:-->)?)"
-    r"|(?=[sStT])(?i:(style|script|title|template)\b[^<]*+(?>(?:<(?!/\1)[^<]*+)*)(?:<[^>]*+>)?))"
+    r"|(?=[sStT])(?i:(style|script|title|template)(?![\w:-])[^<]*+(?>(?:<(?!/\1)[^<]*+)*)(?:<[^>]*+>)?))"
 )
 _ZERO = r"0(?![.\d]*[1-9])"
 _WHITE = r"(?:#f{3}(?:f{3})?|white)\b"
@@ -42,6 +42,9 @@ _UNDONE_BY = {
 _RULE_NAMES = re.compile(r"(?:^|,)\s*\w*[.#]([\w-]+)\s*(?=,|$)")
 _TAG_NAME = re.compile(r"<([a-z][\w:-]*+)")
 _TEXT = re.compile(r">\s*+[^<\s]")
+# These need no end tag. Ending them too early only lets some hidden text through.
+_SELF_ENDING = frozenset(["p", "li", "dd", "dt", "td", "th"])
+_BLOCK_EDGE = re.compile(r"<(?:/(?:div|table|tr|[uod]l|body)|/?(?:p|li|d[dt]|t[dh]))(?![\w:-])")
 _VOID_ELEMENTS = frozenset(["img", "br", "hr", "input", "meta", "link", "area", "col", "wbr"])
 
 
@@ -109,8 +112,8 @@ def _shown_spans(markup: str, places: list[tuple[int, str]]) -> Iterator[tuple[i
         tag = _TAG_NAME.match(markup, start) if start >= 0 else None
         if not tag or markup.find(">", start, place) >= 0 or tag[1] in _VOID_ELEMENTS:
             continue
-        if markup[place] == "h" and markup.count('"', start, place) % 2:
-            continue  # only a word in some attribute's value
+        if not _is_where_it_hides(markup[start:place], markup[place]):
+            continue
         inside = markup.find(">", place) + 1 or len(markup)
         if undone[way] < inside:
             undoing = _UNDONE_BY[way].search(markup, inside)
@@ -125,11 +128,21 @@ def _shown_spans(markup: str, places: list[tuple[int, str]]) -> Iterator[tuple[i
     yield shown_from, len(markup)
 
 
+def _is_where_it_hides(tag_so_far: str, first: str) -> bool:
+    """`first` begins what was found: ":" for a style, "h" for the attribute `hidden`."""
+    if first == ":":
+        return "style" in tag_so_far
+    return first != "h" or not (tag_so_far.count('"') % 2 or tag_so_far.count("'") % 2)
+
+
 def _element_end(markup: str, name: str, inside: int, limit: int) -> int:
+    if name in _SELF_ENDING:
+        end = _BLOCK_EDGE.search(markup, inside, limit)
+        return end.start() if end else limit
     depth = 1
     for tag in _tags_starting(name[0]).finditer(markup, inside, limit):
         if tag[2] == name:
-            depth += -1 if tag[1] or name == "p" else 1  # a paragraph ends where the next begins
+            depth += -1 if tag[1] else 1
             if not depth:
                 return tag.start()
     return limit

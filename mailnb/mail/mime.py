@@ -11,7 +11,9 @@ from msgspec import Struct, field
 
 _MOST_PARTS = 1000
 _UNREAD = ("bad-encoding", "missing-boundary")  # defects that leave text to be taken raw
-_QUOTED_PRINTABLE = re.compile(rb"-(?i:printable(?<=[: ]quoted-printable))(?=[ \t]*\r?\n)")
+_QUOTED_PRINTABLE = re.compile(
+    rb"-(?i:printable(?:(?<=encoding:quoted-printable)|(?<=encoding: quoted-printable)))"
+)
 _LEFT_TO_US = "-printable-8bit"  # an encoding that the parser does not know, and leaves alone
 _CHARSET = re.compile(r"""charset\s*=\s*["']?\s*([\w.:-]{1,40})""", re.IGNORECASE)
 # Mail clients read these labels as their supersets, and senders rely on it (WHATWG Encoding).

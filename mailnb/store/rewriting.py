@@ -11,7 +11,7 @@ from mailnb.store import sightings
 from mailnb.store.learning import Offer, in_force, record, undo
 from mailnb.store.replaying import Mix, mix, replay
 from mailnb.store.replica import Change
-from mailnb.store.rows import IN_FORCE, SET_LESSON, blob_of, blobs_of, evidence_of
+from mailnb.store.rows import IN_FORCE, SET_LESSON, blob_of, blobs_of, evidence_of, rows_about
 from mailnb.store.schema import evidence, lessons
 from mailnb.store.sightings import chunks
 
@@ -32,7 +32,8 @@ def forget(change: Change, identities: Sequence[str], user: str) -> dict[str, bo
     for seq in seqs:
         undo(change, seq, forgotten=True)
     if len(seqs) >= _MANY_FORGOTTEN:
-        replay(change, min(seqs))
+        # From the first lesson about any of them, which one of these may have replaced.
+        replay(change, min(row.seq for row in rows_about(change.connection, list(gone))))
     elif was_latest:
         its_mix = lessons.update().where(
             lessons.c.seq == seqs[0], lessons.c.mixed == Mix.LUMP_BY_ONE.value

@@ -114,8 +114,10 @@ def test_other_parts_do_not_crowd_out_the_pitch(mail):
         (f"a&#{'9' * 5000};b", "a ;b"),
         ('<p title="a hidden gem">a</p><!-->b', "a b"),
         ('<body bgcolor="#000"><p style="color:#fff">on black</p>b', "on black b"),
+        ('a<div><p style="display:none">x</div>b<li hidden>x<li>c<td hidden>x<td>d', "a b c d"),
+        ("a<title-x>b<p title=\"display:none\">c</p><p class='x hidden y'>d</p>", "a b c d"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_what_html_shows(source, text):
     assert visible_text(source, 100)[0] == text

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from mailnb.errors import MailnbError
 from mailnb.filter import Filter, Outcome, Teaching
 from mailnb.setup.samples import quiet_spam, sample, samples
 from mailnb.store.schema import evidence, lessons
@@ -181,12 +182,21 @@ def test_forgetting_an_afternoon_brings_back_what_it_replaced(new_filter):
 def test_forgetting_many_leaves_the_model_they_never_taught(new_filter):
     model, without = new_filter(), new_filter()
     wrong = [sample("ham", number) for number in range(100, 125)]
-    for mail in wrong:
-        model.learn(mail, "spam")
+    for label in ("ham", "spam"):
+        for mail in wrong:
+            model.learn(mail, label)
     for each in (model, without):
         each.learn(MAILS[0], "spam")
     assert all(model.forget_many(wrong))
     assert scores(model) == pytest.approx(scores(without))
+
+
+def test_an_empty_name_forgets_no_one(new_filter):
+    model = new_filter()
+    for forget in (model.forget_user, lambda name: model.forget_since(0, name)):
+        with pytest.raises(MailnbError, match="name is empty"):
+            forget(" ")
+    assert model.status().lessons == {"ham": 20, "spam": 20}
 
 
 def test_a_batch_that_fails_changes_nothing(new_filter, monkeypatch):
