@@ -20,7 +20,7 @@ from mailnb.model.scoring import (
 )
 from mailnb.model.state import Effect, Lesson, Model
 from mailnb.model.table import QUANTUM, quantised
-from mailnb.model.trust import share_of
+from mailnb.model.trust import Share, share_of
 from mailnb.plugin.evidence import BATCH, Evidence
 
 # All in log-odds.
@@ -73,7 +73,8 @@ class Course:
                 self._foreseen = dict(enumerate(batch_scores(model, group, ""), number))
             foreseen = self._foreseen[number]
         if side * foreseen > _SURELY_SETTLED:
-            lesson = _count(model, self._upcoming[number], spam, user, side * foreseen)
+            share = share_of(model, user, -side * foreseen)
+            lesson = _stepless(self._upcoming[number], spam, user, share)
             model.apply(lesson)
             return lesson, foreseen
         lesson, before = teach(model, self._upcoming[number], spam, user, confirmation)
@@ -90,15 +91,16 @@ def teach(
     side = 1 if spam else -1
     shared = _score(model, evidence, tokens, "")
     before = _score(model, evidence, tokens, user) if user in model.layers else shared
-    lesson = _count(model, evidence, spam, user, side * shared)
+    share = share_of(model, user, -side * shared)
+    lesson = _stepless(evidence, spam, user, share)
     if min(side * shared, side * before) > _SETTLED or not (
         model.totals.ham and model.totals.spam and evidence.sizes
     ):
         model.apply(lesson)
         return lesson, before
 
-    effect, share = lesson.effect, share_of(model, user, -side * shared)
-    settings, direction = model.settings, _Direction(model, evidence, tokens)
+    effect, settings = lesson.effect, model.settings
+    direction = _Direction(model, evidence, tokens)
     largest = min(share.largest_move, direction.largest_move(tokens))
     move = min(direction.move(side * shared, confirmation), largest) * share.part
     effect.shared, effect.gains = direction.shared_steps(side * move)
@@ -156,9 +158,7 @@ class _Direction:
         return steps.repeat(self._evidence.sizes).tobytes() if steps.any() else b"", gains
 
 
-def _count(model: Model, evidence: Evidence, spam: bool, user: str, lead: float) -> Lesson:
-    """A lesson that takes no step yet."""
-    share = share_of(model, user, -lead)
+def _stepless(evidence: Evidence, spam: bool, user: str, share: Share) -> Lesson:
     return Lesson(evidence, spam, user, Effect(share.counted, doubt=share.doubt))
 
 
