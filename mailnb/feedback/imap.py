@@ -18,12 +18,12 @@ from typing import Any
 from imapclient import IMAPClient
 from imapclient.exceptions import LoginError
 
+from mailnb.batches import chunks
 from mailnb.config.learning import ImapSettings
 from mailnb.errors import SourceError
 from mailnb.feedback.folders import Role, Roles
 from mailnb.feedback.rules import Flag
 from mailnb.feedback.source import Entry, Folder, Mail, keyword_flag
-from mailnb.store.sightings import chunks
 from mailnb.text import printable
 
 # At its debug level the library logs the whole conversation.

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from mailnb.batches import chunks
 from mailnb.feedback.engine import Engine
 from mailnb.feedback.rules import Lesson
 from mailnb.feedback.source import Folder, Mailbox
@@ -16,7 +17,7 @@ from mailnb.feedback.survey import Survey, mailbox_id
 from mailnb.feedback.teach import owed_rows
 from mailnb.filter import Teaching
 from mailnb.store import sightings
-from mailnb.store.sightings import Outdated, chunks, digest
+from mailnb.store.sightings import Outdated, digest
 
 ATTEMPTS = 50
 

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
+from mailnb.batches import chunks
 from mailnb.feedback.folders import Role
 from mailnb.feedback.rules import (
     DAY,
@@ -98,7 +99,7 @@ class Survey:
         for key, rows in known.items():
             identities |= self._affected_by_folder(key, rows)
         del known
-        for chunk in sightings.chunks(sorted(identities)):
+        for chunk in chunks(sorted(identities)):
             self._judge(chunk)
             yield 0
         self._finish()
@@ -139,7 +140,7 @@ class Survey:
             unknown.pop(row.key, None)
             if entry is None or entry.flags != row.flags:
                 self._changes[row.identity or b""].append(_Change(row, entry and entry.flags))
-        batches = list(sightings.chunks(list(unknown)))
+        batches = list(chunks(list(unknown)))
         for batch in batches:
             fresh = self._read(key, {listing[name].locator: name for name in batch}, unknown)
             if len(batches) > 1:  # so that a long import goes on where it was stopped

@@ -13,6 +13,7 @@ from typing import Any
 
 import sqlalchemy as sql
 
+from mailnb.batches import chunks
 from mailnb.model.order import is_lump, latest_run, mixed_order
 from mailnb.model.state import Effect, Model
 from mailnb.model.teaching import Course
@@ -29,7 +30,6 @@ from mailnb.store.rows import (
     stored_size,
 )
 from mailnb.store.schema import evidence, lessons, new_epoch
-from mailnb.store.sightings import chunks
 
 _NEW_OF_ALL, _NEW_OF_LUMP = 0.1, 0.5
 

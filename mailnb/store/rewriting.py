@@ -7,13 +7,13 @@ from typing import Any
 
 import sqlalchemy as sql
 
+from mailnb.batches import chunks
 from mailnb.store import sightings
 from mailnb.store.learning import Offer, in_force, record, undo
 from mailnb.store.replaying import Mix, mix, replay
 from mailnb.store.replica import Change
 from mailnb.store.rows import IN_FORCE, SET_LESSON, blob_of, blobs_of, evidence_of, rows_about
 from mailnb.store.schema import evidence, lessons
-from mailnb.store.sightings import chunks
 
 _MANY_FORGOTTEN = 20
 _KEPT_OF_BUDGET = 0.8  # ageing costs a replay, so it makes room for many lessons

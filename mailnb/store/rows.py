@@ -8,12 +8,12 @@ import numpy as np
 import sqlalchemy as sql
 from sqlalchemy import Connection, Row
 
+from mailnb.batches import chunks
 from mailnb.errors import StoreError
 from mailnb.model.state import Effect, Lesson
 from mailnb.plugin.evidence import Evidence
 from mailnb.plugin.hashing import SLOTS
 from mailnb.store.schema import evidence, lessons
-from mailnb.store.sightings import chunks
 
 T = TypeVar("T")
 

@@ -5,20 +5,19 @@ written since they were read. Paths, users and file names are kept only as diges
 `forget_user` leaves behind can tell an unmoved file from a moved one, and nothing more.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import sqlalchemy as sql
 import xxhash
 from sqlalchemy import BigInteger, Boolean, Column, Connection, Double, Index, Integer, Table, Text
 
+from mailnb.store.rows import insert
 from mailnb.store.schema import lessons, metadata
 
 DAY = 86400
 KEEP_GONE_MESSAGES = 30 * DAY
 KEEP_GONE_MAILBOXES = 90 * DAY
-
-T = TypeVar("T")
 
 mailboxes = Table(
     "watched_mailboxes",
@@ -136,10 +135,6 @@ def digest(text: str) -> int:
     return xxhash.xxh3_64_intdigest(text.encode(errors="surrogatepass")) >> 1
 
 
-def chunks(items: Sequence[T], size: int = 500) -> Iterator[Sequence[T]]:
-    return (items[start : start + size] for start in range(0, len(items), size))
-
-
 def find_mailbox(connection: Connection, mailbox: int) -> MailboxRow | None:
     row = connection.execute(mailboxes.select().where(mailboxes.c.id == mailbox)).first()
     return MailboxRow(*row) if row else None
@@ -158,8 +153,7 @@ def claim(connection: Connection, row: MailboxRow) -> MailboxRow:
 def replace(connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]]) -> None:
     if rows:
         remove(connection, table, rows)
-        names = table.c.keys()
-        connection.execute(table.insert(), [dict(zip(names, row, strict=True)) for row in rows])
+        insert(connection, table, list(rows))
 
 
 def remove(connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]]) -> None:
