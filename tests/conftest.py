@@ -32,13 +32,24 @@ def private_home(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def public_corpus(tmp_path_factory):
-    """Unpacks a corpus from the folder beside the project, or skips the test."""
+def public_file():
+    """Finds a file of public data in the folder beside the project, or skips the test."""
+
+    def find(name):
+        if not (CORPORA / name).exists():
+            pytest.skip(f"{name} is absent from {CORPORA}")
+        return CORPORA / name
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def public_corpus(public_file, tmp_path_factory):
+    """Unpacks a public corpus once for all tests, which must not write in it."""
     folder = tmp_path_factory.mktemp("corpora")
 
     def unpack(name):
-        if not (archive := CORPORA / f"{name}.tar.xz").exists():
-            pytest.skip(f"the {name} corpus is absent")
+        archive = public_file(f"{name}.tar.xz")
         if not (folder / name).exists():
             with tarfile.open(archive) as members:
                 members.extraction_filter = getattr(tarfile, "data_filter", None)

@@ -3,7 +3,6 @@
 import lzma
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,8 +11,6 @@ from sklearn import naive_bayes
 
 from mailnb import bayes
 
-CORPORA = Path(__file__).parents[3] / "shared" / "corpora"
-needs_corpora = pytest.mark.skipif(not CORPORA.is_dir(), reason="the public data sets are absent")
 NAMES = ["MultinomialNB", "BernoulliNB", "CategoricalNB", "GaussianNB"]
 
 
@@ -100,19 +97,17 @@ def test_fitted_attributes(name, attributes):
             np.testing.assert_allclose(found, expected)
 
 
-@needs_corpora
 @pytest.mark.parametrize("name", NAMES)
-def test_car_evaluation(name):
-    table = np.loadtxt(CORPORA / "car.data", str, delimiter=",")
+def test_car_evaluation(public_file, name):
+    table = np.loadtxt(public_file("car.data"), str, delimiter=",")
     X = np.column_stack([np.unique(column, return_inverse=True)[1] for column in table.T[:-1]])
     ours, theirs = (model.fit(X, table[:, -1]) for model in pair(name))
     assert_same(ours, theirs, X)
 
 
-@needs_corpora
 @pytest.mark.parametrize("name", ["MultinomialNB", "BernoulliNB", "GaussianNB"])
-def test_spambase(name):
-    with lzma.open(CORPORA / "spambase.data.xz", "rt") as lines:
+def test_spambase(public_file, name):
+    with lzma.open(public_file("spambase.data.xz"), "rt") as lines:
         table = np.loadtxt(lines, delimiter=",")
     X, y = table[:, :-1], table[:, -1]
     assert_same(*(model.fit(X[::2], y[::2]) for model in pair(name)), X)

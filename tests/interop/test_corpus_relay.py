@@ -3,10 +3,6 @@
 import os
 import re
 import smtplib
-import tarfile
-from pathlib import Path
-
-import pytest
 
 from tests.frontends.smtp.rig import unstamped
 from tests.interop.servers import (
@@ -19,8 +15,6 @@ from tests.interop.servers import (
 )
 from tests.interop.servers.support import Child
 
-ARCHIVE = Path(__file__).parents[3] / "shared" / "corpora" / "spamassassin.tar.xz"
-
 
 def without_spam_headers(raw):
     head, blank, body = (b"\r\n" + raw).partition(b"\r\n\r\n")
@@ -29,17 +23,15 @@ def without_spam_headers(raw):
     return (b"".join(kept) + blank + body)[2:]
 
 
-@pytest.mark.skipif(not ARCHIVE.exists(), reason="the corpus is absent")
-def test_half_the_corpus_arrives_byte_for_byte():
+def test_half_the_corpus_arrives_byte_for_byte(public_corpus):
+    corpus = public_corpus("spamassassin")
+    index = [line.split(maxsplit=1) for line in (corpus / "index").read_text().splitlines()]
     sink, proxy = free_port(), free_port()
     with public_folder() as folder:
-        with tarfile.open(ARCHIVE) as archive:
-            archive.extractall(folder, filter="data")
-        corpus, dump, db = folder / "spamassassin", folder / "sink" / "dump", folder / "model.db"
-        lines = (corpus / "index").read_text().splitlines()
-        (corpus / "known").write_text("\n".join(lines[0::2]))
-        run_mailnb("train", "--db", db, "--index", corpus / "known")
-        labels, paths = zip(*(line.split(maxsplit=1) for line in lines[1::2]), strict=True)
+        known, dump, db = folder / "index", folder / "sink" / "dump", folder / "model.db"
+        known.write_text("".join(f"{label} {corpus / path}\n" for label, path in index[0::2]))
+        run_mailnb("train", "--db", db, "--index", known)
+        labels, paths = zip(*index[1::2], strict=True)
         sent = [re.sub(rb"\r\n|\r|\n", b"\r\n", (corpus / path).read_bytes()) for path in paths]
 
         dump.parent.mkdir()
