@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 
 from mailnb.cli.options import Commands, overrides
-from mailnb.cli.watch import stand_in_for_credentials
 from mailnb.config import Settings
 from mailnb.config.load import SYSTEM_CONFIG, find_config, load_settings, user_config
 from mailnb.errors import ConfigError
@@ -66,7 +65,6 @@ def doctor(args: argparse.Namespace, settings: Settings) -> int:
     except ConfigError as error:
         show("FAIL", "configuration", str(error))
         raise ConfigError("Nothing else can be checked until the configuration is right.") from None
-    stand_in_for_credentials(args.config)
     failures = 0
     for finding in examine(settings, find_config(args.config)):
         show(*finding)

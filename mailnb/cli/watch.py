@@ -13,7 +13,7 @@ from mailnb.cli.options import Commands, overrides
 from mailnb.cli.parallel import give_way
 from mailnb.cli.progress import progress
 from mailnb.config import Settings
-from mailnb.config.load import find_config, load_settings
+from mailnb.config.load import database_file, load_settings
 from mailnb.errors import ConfigError, SourceError
 from mailnb.text import printable
 
@@ -51,7 +51,6 @@ def watch(args: argparse.Namespace, settings: Settings) -> int:
     from mailnb.service.log import start_logging
 
     start_logging()
-    stand_in_for_credentials(args.config)
     check_sources(settings)
     if not args.once and not args.dry_run:
         _watch_until_stopped(args, settings)
@@ -81,7 +80,6 @@ def retrain(args: argparse.Namespace, settings: Settings) -> int:
     from mailnb.service.log import start_logging
 
     start_logging()
-    stand_in_for_credentials(args.config)
     streams = labelled_mail(args)
     if not streams:
         check_sources(settings)
@@ -96,12 +94,6 @@ def retrain(args: argparse.Namespace, settings: Settings) -> int:
     status = reading.finish() if streams else 0
     print(f"The new model holds {count:,} lessons.")
     return status
-
-
-def stand_in_for_credentials(config: str | None) -> None:
-    """Only the unit is handed systemd's credentials, whose sources lie beside the configuration."""
-    if file := find_config(config):
-        os.environ.setdefault("CREDENTIALS_DIRECTORY", str(file.absolute().parent))
 
 
 def check_sources(settings: Settings) -> None:
@@ -122,8 +114,8 @@ def _database_for(args: argparse.Namespace, settings: Settings) -> Iterator[str]
     """A dry run makes no database: where there is none yet, it plans against an empty one."""
     import tempfile
 
-    file = os.path.expanduser(settings.database.removeprefix("sqlite:///"))
-    if args.dry_run and "://" not in file and not os.path.lexists(file):
+    file = database_file(settings.database)
+    if args.dry_run and file and not os.path.lexists(file):
         with tempfile.TemporaryDirectory(prefix="mailnb-") as folder:
             yield os.path.join(folder, "model.db")
     else:

@@ -7,7 +7,7 @@ from mailnb.config.model import ModelSettings, PluginSettings, StoreSettings, Us
 from mailnb.config.schema import setting
 from mailnb.config.serve import LimitSettings, PolicySettings, ServeSettings
 from mailnb.config.smtp import SmtpSettings
-from mailnb.config.sockets import SpamdSettings
+from mailnb.config.spamd import SpamdSettings
 
 
 @dataclass(frozen=True)

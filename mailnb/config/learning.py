@@ -18,7 +18,8 @@ class ImapSettings:
     login: str = setting(_REQUIRED, "The account's name, or the master user's.")
     password_file: str = setting(
         _REQUIRED,
-        "A file that holds the password: an absolute path, or the name of a systemd credential.",
+        "A file that holds the password. A relative name is a systemd credential if the service "
+        "has any, and else lies beside the configuration.",
     )
     users: tuple[str, ...] = setting(
         (), "If given, `login` is a master user, and these are the accounts that it opens."

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from mailnb.config import Settings
+from mailnb.config.learning import LearningSettings
 from mailnb.config.schema import build, suggestion
 from mailnb.errors import ConfigError
 
@@ -27,6 +28,12 @@ def default_database() -> Path:
     if SYSTEM_DATABASE.parent.is_dir():
         return SYSTEM_DATABASE
     return _user_folder("XDG_DATA_HOME", ".local/share") / "model.db"
+
+
+def database_file(database: str) -> Path | None:
+    """The file that a `database` setting names, or None if it names a server."""
+    file = database.removeprefix("sqlite:///")
+    return None if "://" in file else Path(os.path.expanduser(file))
 
 
 def find_config(path: str | Path | None = None) -> Path | None:
@@ -48,7 +55,21 @@ def load_settings(
         if isinstance(inner, dict):
             inner[key] = value
     settings = build(Settings, table)
-    return dataclasses.replace(settings, database=settings.database or str(default_database()))
+    return dataclasses.replace(
+        settings,
+        database=settings.database or str(default_database()),
+        learning=_with_password_paths(settings.learning, file),
+    )
+
+
+def _with_password_paths(learning: LearningSettings, file: Path | None) -> LearningSettings:
+    """Only a unit is handed systemd's credentials, whose sources lie beside the configuration."""
+    folder = os.environ.get("CREDENTIALS_DIRECTORY") or (file.absolute().parent if file else "")
+    imap = []
+    for server in learning.imap:
+        path = os.path.join(folder, os.path.expanduser(server.password_file))
+        imap.append(dataclasses.replace(server, password_file=path))
+    return dataclasses.replace(learning, imap=tuple(imap))
 
 
 def _user_folder(variable: str, default: str) -> Path:

@@ -24,6 +24,7 @@ from mailnb.errors import SourceError
 from mailnb.feedback.folders import Role, Roles
 from mailnb.feedback.rules import Flag
 from mailnb.feedback.source import Entry, Folder, Mail, keyword_flag
+from mailnb.mail.mailboxes.files import MAX_MESSAGE_BYTES
 from mailnb.text import printable
 
 # At its debug level the library logs the whole conversation.
@@ -31,7 +32,6 @@ logging.getLogger("imapclient").setLevel(logging.WARNING)
 
 TIMEOUT = 60
 FETCH_BYTES = 8 * 2**20
-LARGEST_MESSAGE = 256 * 2**20
 
 _FLAGS = {
     "\\seen": Flag.SEEN,
@@ -106,7 +106,7 @@ class ImapAccount:
             total = 0
             for uid, answer in client.fetch(uids, ["RFC822.SIZE"]).items():
                 size = answer.get(b"RFC822.SIZE", 0)
-                if size > LARGEST_MESSAGE:
+                if size > MAX_MESSAGE_BYTES:
                     yield SourceError(f"Message {uid} in {handle} of {self.address} is too large.")
                     continue
                 if total + size > FETCH_BYTES:
@@ -199,11 +199,10 @@ class ImapAccount:
             ) from None
 
 
-def _password(name: str) -> str:
+def _password(path: str) -> str:
     """Read at each connection, so that a changed password needs no restart."""
-    path = Path(os.environ.get("CREDENTIALS_DIRECTORY", "")) / os.path.expanduser(name)
     try:
-        return path.read_text(encoding="utf-8-sig").strip("\r\n")
+        return Path(path).read_text(encoding="utf-8-sig").strip("\r\n")
     except OSError as error:
         raise SourceError(f"Cannot read the password file {path}: {error.strerror}.") from None
     except UnicodeError:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from mailnb.config import Settings
+from mailnb.config.load import database_file
 from mailnb.errors import MailnbError, StoreError
 from mailnb.feedback.folders import Role, Roles
 from mailnb.feedback.imap import ImapAccount
@@ -48,8 +49,8 @@ def examine(settings: Settings, config: Path | None) -> Iterator[Finding]:
 def _checks(settings: Settings, config: Path | None) -> Iterator[tuple[str, Callable[[], Results]]]:
     serve = settings.serve
     yield "configuration", partial(_configuration, config)
-    if "://" not in settings.database and os.path.exists(settings.database):
-        yield "permissions", partial(_permissions, Path(settings.database))
+    if (database := database_file(settings.database)) and os.path.exists(database):
+        yield "permissions", partial(_permissions, database)
     yield "model", partial(_model, settings)
     if serve.relay:
         yield "exposure", partial(_exposure, settings)
@@ -111,7 +112,7 @@ def _model(settings: Settings) -> Results:
         with Filter.open(settings.database, settings, follow=False, create=False) as model:
             status = model.status()
     except StoreError as error:
-        server = "its server runs" if "://" in settings.database else "this user may use it"
+        server = "this user may use it" if database_file(settings.database) else "its server runs"
         yield "FAIL", f"{error} Check that `database` is right and that {server}."
         return
     lessons = f"{status.database} holds {status.lessons['ham']:,} ham"

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from mailnb.config.learning import LearningSettings
-from mailnb.config.load import SYSTEM_CONFIG, SYSTEM_DATABASE
+from mailnb.config.load import SYSTEM_CONFIG, SYSTEM_DATABASE, database_file
 from mailnb.config.reference import commented_file
 from mailnb.errors import ConfigError, MailnbError
 from mailnb.feedback.folders import Roles
@@ -57,7 +57,8 @@ def initialise(
     chosen = {f"{name}.{key}": value for name in table for key, value in table[name].items()}
     chosen["learning.maildirs"] = list(counts)
     if database:
-        chosen["database"] = database if "://" in database else os.path.abspath(database)
+        file = database_file(database)
+        chosen["database"] = database = os.path.abspath(file) if file else database
 
     snippets = [
         snippet._replace(text=_keep_own_rules(ports.fit(snippet.text)))
@@ -81,7 +82,7 @@ def initialise(
     yield from _steps(config, folder, snippets)
     if has_password:
         yield f"Note: the configuration holds a password, so run `chgrp mailnb {config}`."
-    yield from _cautions(placement, config, str(chosen.get("database", "")))
+    yield from _cautions(placement, config, database_file(database) if database else None)
 
 
 def holds_password(configuration: str) -> bool:
@@ -106,11 +107,13 @@ class _Ports:
         return self._chosen[shipped]
 
     def _is_free(self, port: int) -> bool:
+        if re.search(rf"\b{port}\b", self._postfix):
+            return False
         try:
             Address("127.0.0.1", port).listen().close()
         except ConfigError:
             return False
-        return not re.search(rf"\b{port}\b", self._postfix)
+        return True
 
 
 def _find_mailboxes(asked: Sequence[str]) -> dict[str, int]:
@@ -181,14 +184,14 @@ def _steps(config: Path, folder: Path, snippets: list[Snippet]) -> Iterator[str]
     yield "mailnb doctor" + f" --config {shlex.quote(str(config))}" * (config != SYSTEM_CONFIG)
 
 
-def _cautions(placement: str, config: Path, database: str) -> Iterator[str]:
+def _cautions(placement: str, config: Path, database: Path | None) -> Iterator[str]:
     if placement == "content-filter" and (other := host.postfix_setting("content_filter")):
         yield (
             f"Note: these lines would send inbound mail past your content filter, {other}. "
             "To keep it, choose --placement lmtp or milter."
         )
-    if database and "://" not in database and Path(database).parent != SYSTEM_DATABASE.parent:
-        yield f"Note: add ReadWritePaths={Path(database).parent} to both .service files."
+    if database and database.parent != SYSTEM_DATABASE.parent:
+        yield f"Note: add ReadWritePaths={database.parent} to both .service files."
     for path in (config, Path(sys.executable)):
         if path.is_relative_to("/home") or path.is_relative_to("/root"):
             yield f"Note: the units hide home folders from the service, which needs {path}."

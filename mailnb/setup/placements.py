@@ -48,7 +48,7 @@ def server_snippets(placement: str, dovecot_series: str) -> list[Snippet]:
         names = ("main.conf", "acl_check_data.conf")
         return snippets + [Snippet(name, f"Exim: {name}", read(f"exim/{name}")) for name in names]
     for name in ("master.cf", "main.cf"):
-        if (DEPLOY / (file := f"postfix/{placement}.{name}")).exists():
-            # The empty line is for a file that lacks its last line end when this is appended.
-            snippets.append(Snippet(name, f"Postfix: /etc/postfix/{name}", f"\n{read(file)}"))
+        # The empty line is for a file that lacks its last line end when this is appended.
+        text = "\n" + read(f"postfix/{placement}.{name}")
+        snippets.append(Snippet(name, f"Postfix: /etc/postfix/{name}", text))
     return snippets

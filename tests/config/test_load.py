@@ -60,3 +60,18 @@ def test_a_mistyped_variable_is_named(monkeypatch):
     monkeypatch.setenv("MAILNB_MODEL_ALHPA", "2")
     with pytest.raises(ConfigError, match=r"MAILNB_MODEL_ALHPA.*'model_alpha'"):
         load_settings()
+
+
+@pytest.mark.parametrize(
+    ("name", "credentials", "expected"),
+    [
+        ("imap-password", "", "{folder}/imap-password"),
+        ("imap-password", "/run/credentials/unit", "/run/credentials/unit/imap-password"),
+        ("/srv/imap-password", "/run/credentials/unit", "/srv/imap-password"),
+    ],
+)
+def test_where_an_imap_password_lies(tmp_path, monkeypatch, name, credentials, expected):
+    monkeypatch.setenv("CREDENTIALS_DIRECTORY", credentials)
+    text = f'[[learning.imap]]\nhost = "localhost"\nlogin = "user"\npassword_file = "{name}"'
+    [server] = load(tmp_path, text).learning.imap
+    assert server.password_file == expected.format(folder=tmp_path)

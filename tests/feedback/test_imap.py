@@ -105,12 +105,11 @@ def test_no_password_reaches_the_log(model, dovecot, account, tmp_path, caplog):
     assert not [record for record in caplog.records if record.name.startswith("imapclient")]
 
 
-def test_a_master_user_with_a_systemd_credential(model, dovecot, account, tmp_path, monkeypatch):
+def test_a_master_user_opens_each_account(model, dovecot, account, tmp_path):
     users = (account.login, "Second@example.org")
     messages = [put(dovecot, user, "Junk") for user in users]
-    (tmp_path / "imap").write_text(dovecot.master_password)
-    monkeypatch.setenv("CREDENTIALS_DIRECTORY", str(tmp_path))
-    look(model, account, login=dovecot.master_user, password_file="imap", users=users)
+    (password := tmp_path / "imap").write_text(dovecot.master_password)
+    look(model, account, login=dovecot.master_user, password_file=str(password), users=users)
     assert [[lesson(model, raw, user) for raw in messages] for user in users] == [
         [SPAM, None],
         [None, SPAM],

@@ -79,9 +79,10 @@ def test_an_untrained_model_and_an_idle_configuration(tmp_path, answers):
     assert "Nothing filters mail" in failed["mail server"]
 
 
-def test_a_database_that_all_can_read(database, answers):
+@pytest.mark.parametrize("scheme", ["", "sqlite:///"])
+def test_a_database_that_all_can_read(database, answers, scheme):
     database.chmod(0o644)
-    assert f"chmod o= {database}" in findings(database)["permissions"]
+    assert f"chmod o= {database}" in findings(f"{scheme}{database}")["permissions"]
 
 
 def test_a_database_that_the_service_does_not_own(database, answers):

@@ -85,6 +85,12 @@ def test_a_password_is_not_left_for_all_to_read(tmp_path):
     assert (tmp_path / "mailnb.toml").stat().st_mode & 0o007 == 0
 
 
+@pytest.mark.parametrize("scheme", ["", "sqlite:///"])
+def test_a_database_that_the_units_cannot_write_is_pointed_out(tmp_path, scheme):
+    printed = run(tmp_path, database=f"{scheme}{tmp_path}/data/model.db")
+    assert f"ReadWritePaths={tmp_path}/data " in printed
+
+
 def test_mailboxes_are_found_and_a_wrong_pattern_is_an_error(tmp_path, answers):
     (tmp_path / "mail/example.org/user/cur").mkdir(parents=True)
     with pytest.raises(SourceError):
