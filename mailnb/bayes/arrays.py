@@ -1,5 +1,6 @@
 """Checking the arrays given to the estimators. Each fault is a ValueError that names it."""
 
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,6 +14,8 @@ Indices: TypeAlias = NDArray[np.intp]
 
 # Fractional weights do not cancel exactly. What is left below this share of a count is rounding.
 _ROUNDING = 1e-12
+# Values in a block of rows: few enough that it and its temporaries stay in the processor's cache.
+_BLOCK = 2**16
 
 
 def is_sparse(X: Matrix) -> bool:
@@ -35,6 +38,12 @@ def as_matrix(X: Matrix) -> Matrix:
 def as_dense(X: Matrix) -> NDArray[Any]:
     dense: NDArray[Any] = X.toarray() if is_sparse(X) else X
     return dense
+
+
+def row_blocks(rows: int, width: float, least: int = 0) -> Iterator[slice]:
+    """Slices that cover `rows` rows of `width` values, each with about `least` values or more."""
+    step = int(max(_BLOCK, least) / max(width, 1)) + 1
+    return (slice(start, start + step) for start in range(0, rows, step))
 
 
 def as_labels(y: ArrayLike, rows: int) -> NDArray[Any]:

@@ -46,7 +46,7 @@ def merge_moments(
     other_count, other_mean, other_squares = second
     total = count + other_count
     gap = other_mean - mean
-    shift = gap * other_count / total
+    shift = gap * (other_count / total)  # In this order, a first sample keeps its mean exactly.
     return total, mean + shift, squares + other_squares + gap * shift * count
 
 

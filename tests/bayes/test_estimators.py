@@ -172,10 +172,20 @@ def test_multinomial_on_presence_only():
     assert_allclose(MultinomialNB(binarize=0).fit(X, Y).predict_proba(X), expected)
 
 
-def test_a_token_listed_twice_in_a_sparse_row_is_present_once():
-    twice = sparse.csr_array(([1, 1], [0, 0], [0, 2]), shape=(1, 3))
-    model = BernoulliNB().fit(X, Y)
-    assert_allclose(model.predict_proba(twice), model.predict_proba([[1, 0, 0]]))
+@pytest.mark.parametrize(
+    "model", [BernoulliNB(), MultinomialNB(), MultinomialNB(binarize=1), MultinomialNB(strongest=1)]
+)
+def test_a_token_listed_twice_in_a_sparse_row_is_one_token(model):
+    twice = sparse.csr_array(([1, 1, 1], [0, 1, 0], [0, 3]), shape=(1, 3))
+    model.fit(X, Y)
+    assert_allclose(model.predict_proba(twice), model.predict_proba([[2, 1, 0]]))
+    assert twice.indices.tolist() == [0, 1, 0]
+
+
+def test_a_token_in_every_example_with_fractional_weights():
+    weights = np.random.default_rng(0).random(1000)
+    model = BernoulliNB(alpha=1e-30).fit(np.ones((1000, 2)), [0, 1] * 500, weights)
+    assert np.isfinite(model.predict_joint_log_proba([[0, 1]])).all()
 
 
 @pytest.mark.parametrize("make", [MultinomialNB, BernoulliNB])
@@ -232,8 +242,28 @@ def test_variance_floor():
     rows, labels = [[5.0], [5.0], [0.0], [4.0]], list("aabb")
     model = GaussianNB(var_smoothing=0, min_variance=0.5).fit(rows, labels)
     assert model.var_.tolist() == [[0.5], [4]]
-    constant = GaussianNB().fit([[5.0]] * 4, list("aaab"))
-    assert_allclose(constant.predict_proba([[5], [6]]), [[0.75, 0.25]] * 2, atol=1e-6)
+
+
+@pytest.mark.parametrize("value", [5, 0.1, 1e9 + 0.1, 1 / 3e7])
+@pytest.mark.parametrize("weights", [None, np.linspace(0.1, 3, 10)])
+def test_constant_data_give_the_prior(value, weights):
+    model = GaussianNB().fit([[value]] * 10, list("aaaaaaabbb"), weights)
+    prior = np.exp(model.class_log_prior_)
+    assert_allclose(model.predict_proba([[value], [value + 1]]), [prior] * 2, atol=1e-6)
+
+
+@pytest.mark.parametrize(("learned", "asked"), [(1e-60, 1e99), (1e-160, 1)])
+def test_a_distance_that_overflows_is_refused(learned, asked):
+    with pytest.raises(ValueError, match="min_variance"):
+        GaussianNB().fit(X * learned, Y).predict(X * asked)
+
+
+def test_gaps_in_many_rows_far_from_zero():
+    chance = np.random.default_rng(0)
+    rows = 1e9 + chance.normal(size=(9000, 20))
+    rows[chance.random(rows.shape) < 0.2] = NAN
+    model = GaussianNB(var_smoothing=0).fit(rows, np.arange(9000) % 2)
+    assert_allclose(model.var_, [np.nanvar(rows[n::2] - 1e9, axis=0) for n in (0, 1)], rtol=1e-6)
 
 
 def test_running_variance_is_precise_far_from_zero():

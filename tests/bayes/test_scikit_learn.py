@@ -79,6 +79,22 @@ def test_sparse_rows(name, form):
     )
 
 
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("classes", [2, 9])
+@pytest.mark.parametrize("form", [np.array, np.asfortranarray, sparse.csr_array])
+def test_more_rows_than_one_block_holds(name, classes, form):
+    chance = np.random.default_rng(0)
+    y = chance.integers(classes, size=12_000)
+    X = chance.poisson(chance.uniform(0.5, 2, (classes, 60))[y])
+    weights = chance.random(len(y))
+    ours, theirs = pair(name)
+    np.testing.assert_allclose(
+        ours.fit(form(X), y, weights).predict_joint_log_proba(form(X)),
+        theirs.fit(X, y, weights).predict_joint_log_proba(X),
+        rtol=1e-10,
+    )
+
+
 @pytest.mark.parametrize(
     ("name", "attributes"),
     [
