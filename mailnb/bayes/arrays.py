@@ -1,7 +1,10 @@
-"""Checking the arrays given to the estimators. Each fault is a ValueError that names it."""
+"""Checking what is given to the estimators. Each fault is a ValueError that names it."""
 
+import math
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from contextlib import suppress
+from numbers import Real
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -24,15 +27,18 @@ def is_sparse(X: Matrix) -> bool:
 
 def as_matrix(X: Matrix) -> Matrix:
     """`X` as a numeric matrix with one row for each example. None becomes NaN."""
-    X = X.tocsr() if is_sparse(X) else np.asarray(X)
+    try:
+        X = X.tocsr() if is_sparse(X) else np.asarray(X)
+    except ValueError:
+        raise ValueError("X must have rows of one length") from None
     if X.ndim != 2 or 0 in X.shape:
         raise ValueError(f"X must have a row for each example and a column or more, not {X.shape}")
     if X.dtype.kind in "biuf":
         return X
-    try:
-        return X.astype(np.float64)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"X must hold numbers; give categories as 0, 1, 2...: {error}") from None
+    if X.dtype.kind in "OSU":
+        with suppress(TypeError, ValueError):
+            return X.astype(np.float64)
+    raise ValueError("X must hold real numbers; give categories as 0, 1, 2...")
 
 
 def as_dense(X: Matrix) -> NDArray[Any]:
@@ -46,22 +52,50 @@ def row_blocks(rows: int, width: float, least: int = 0) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, rows, step))
 
 
-def as_labels(y: ArrayLike, rows: int) -> NDArray[Any]:
+def as_labels(y: ArrayLike, rows: int | None = None, name: str = "y") -> NDArray[Any]:
+    """Labels that can be sorted: one for each of `rows`, or else any number but none."""
     labels = np.asarray(y)
-    if labels.shape != (rows,):
+    if rows is not None and labels.shape != (rows,):
         raise ValueError(f"y must have one label for each of {rows} rows, not shape {labels.shape}")
-    if labels.dtype.kind == "f" and np.isnan(labels).any():
-        raise ValueError("y holds NaN: leave out the rows that have no label")
+    if labels.ndim != 1 or not labels.size:
+        raise ValueError(f"{name} must be a list of labels, and not empty")
+    if labels.dtype.kind == "f":
+        sound = not np.isnan(labels).any()
+    elif labels.dtype.kind == "O" or (labels.dtype.kind == "U" and labels is not y):
+        # Numpy turns a number or NaN among strings into a string, so look at what was given.
+        given = np.asarray(y, object).tolist()
+        sound = all(isinstance(label, str) for label in given) or all(map(is_number, given))
+    else:
+        sound = True
+    if not sound:
+        raise ValueError(f"{name} must be all strings or all numbers, without NaN or None")
     return labels
+
+
+def is_number(value: object) -> TypeGuard[float]:
+    return isinstance(value, Real) and math.isfinite(value)
+
+
+def as_amounts(given: object, size: int, fault: str) -> Floats:
+    """`size` numbers, none below 0, with a finite sum. Anything else raises `fault`."""
+    with suppress(TypeError, ValueError), np.errstate(over="ignore", invalid="ignore"):
+        amounts = np.asarray(given, np.float64)
+        if amounts.shape == (size,) and amounts.min() >= 0 and amounts.sum() < np.inf:
+            return amounts
+    raise ValueError(fault)
 
 
 def as_weights(sample_weight: ArrayLike | None, rows: int) -> Floats:
     if sample_weight is None:
         return np.ones(rows)
-    weights = np.asarray(sample_weight, np.float64)
-    if weights.shape != (rows,) or not (np.isfinite(weights) & (weights >= 0)).all():
-        raise ValueError(f"sample_weight must be {rows} finite numbers, none below 0")
-    return weights
+    fault = f"sample_weight must be {rows} numbers, none below 0, with a finite sum"
+    return as_amounts(sample_weight, rows, fault)
+
+
+def check_parameter(name: str, value: object, least: int = 0, *, whole: bool = False) -> None:
+    if not (is_number(value) and value >= least and not (whole and value % 1)):
+        kind = "whole" if whole else "finite"
+        raise ValueError(f"{name} must be a {kind} number, {least} or more, not {value!r}")
 
 
 def counted(counts: Floats, change: Floats, sign: int) -> Floats:

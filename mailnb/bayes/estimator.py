@@ -12,7 +12,17 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mailnb.bayes.arrays import Indices, Matrix, as_labels, as_matrix, as_weights, counted
+from mailnb.bayes.arrays import (
+    Indices,
+    Matrix,
+    as_amounts,
+    as_labels,
+    as_matrix,
+    as_weights,
+    check_parameter,
+    counted,
+    is_number,
+)
 from mailnb.bayes.formulas import Floats
 
 
@@ -35,7 +45,7 @@ class Estimator(ABC):
         """Learn afresh. `classes` declares the labels, if `y` does not hold them all."""
         X = as_matrix(X)
         draft = copy.copy(self)
-        labels = as_labels(y, X.shape[0]) if classes is None else classes
+        labels = as_labels(y, X.shape[0]) if classes is None else as_labels(classes, name="classes")
         draft._begin(np.unique(labels), X.shape[1])
         self.__dict__ = draft._change(X, y, sample_weight, 1).__dict__
         return self
@@ -50,8 +60,9 @@ class Estimator(ABC):
         """Learn more. The first call fixes the classes: `classes`, or else those in `y`."""
         if not hasattr(self, "classes_"):
             return self.fit(X, y, sample_weight, classes=classes)
-        if classes is not None and not np.array_equal(np.unique(classes), self.classes_):
-            raise ValueError(f"classes are already {self.classes_.tolist()}: call fit to change")
+        known = self.classes_.tolist()
+        if classes is not None and set(as_labels(classes, name="classes").tolist()) != set(known):
+            raise ValueError(f"classes are already {known}: call fit to change them")
         return self._change(X, y, sample_weight, 1)
 
     def unlearn(self, X: Matrix, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
@@ -86,6 +97,7 @@ class Estimator(ABC):
         """
         if scale not in ("posterior", "joint", "log"):
             raise ValueError(f"scale must be 'posterior', 'joint' or 'log', not {scale!r}")
+        check_parameter("margin", margin)
         logs = self.predict_joint_log_proba(X) if scale == "joint" else self.predict_log_proba(X)
         answers: NDArray[np.object_] = self.classes_[logs.argmax(axis=1)].astype(object)
         if len(self.classes_) > 1:
@@ -94,10 +106,13 @@ class Estimator(ABC):
             answers[best - second < margin] = None
         return answers
 
-    def score(self, X: Matrix, y: ArrayLike) -> float:
+    def score(self, X: Matrix, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The share of examples predicted rightly."""
         predicted = self.predict(X)
-        return float(np.mean(predicted == as_labels(y, len(predicted))))
+        right = predicted == as_labels(y, len(predicted))
+        if not (weights := as_weights(sample_weight, len(right))).any():
+            raise ValueError("sample_weight is 0 for every example")
+        return float(np.average(right, weights=weights))
 
     @property
     @abstractmethod
@@ -116,8 +131,6 @@ class Estimator(ABC):
         """log P(x | class)."""
 
     def _begin(self, classes: NDArray[Any], width: int) -> None:
-        if not len(classes):
-            raise ValueError("classes is empty: list every label, or leave it out")
         self.classes_ = classes
         self.class_count_ = np.zeros(len(classes))
         self.n_features_in_ = width
@@ -143,7 +156,10 @@ class Estimator(ABC):
         return X
 
     def _positions(self, labels: NDArray[Any]) -> Indices:
-        positions = np.minimum(np.searchsorted(self.classes_, labels), len(self.classes_) - 1)
+        try:
+            positions = np.minimum(np.searchsorted(self.classes_, labels), len(self.classes_) - 1)
+        except TypeError:  # Strings beside numbers: none of them is known.
+            positions = np.zeros(len(labels), np.intp)
         if (unknown := self.classes_[positions] != labels).any():
             raise ValueError(
                 f"label {labels[unknown].tolist()[0]!r} is not one of {self.classes_.tolist()}: "
@@ -155,9 +171,9 @@ class Estimator(ABC):
         """The prior that was given, else the one in proportion to `learned`, else a uniform one."""
         shares = np.ones(len(self.classes_))
         if given is not None:
-            prior = np.asarray(given, np.float64)
-            if prior.shape != shares.shape or not (prior.min() >= 0 and 0 < prior.sum() < np.inf):
-                raise ValueError(f"the prior needs a probability for each of {len(shares)} classes")
+            fault = f"the prior must list a probability for each of {len(shares)} classes, in order"
+            if not (prior := as_amounts(given, len(shares), fault)).any():
+                raise ValueError(fault)
         else:
             shares = learned if learned is not None and learned.any() else shares
             prior = shares / shares.sum()
@@ -186,14 +202,12 @@ class SmoothedEstimator(Estimator):
 
     def _start(self) -> None:
         classes = self.classes_.tolist()
-        if isinstance(self.alpha, Mapping):
-            alphas = np.array([self.alpha.get(label, np.nan) for label in classes], np.float64)
-        else:
-            alphas = np.array([self.alpha] * len(classes), np.float64)
-        if alphas.ndim != 1 or not (np.isfinite(alphas) & (alphas > 0)).all():
+        given = self.alpha
+        alphas = [given.get(label) if isinstance(given, Mapping) else given for label in classes]
+        if not all(is_number(alpha) and alpha > 0 for alpha in alphas):
             raise ValueError(
                 f"alpha must be a number above 0, or map each of {classes} to one, "
                 f"not {self.alpha!r}"
             )
-        self._alphas: Floats = alphas[:, None]
+        self._alphas: Floats = np.array(alphas, np.float64)[:, None]
         self._log_prior(self.class_prior, None)

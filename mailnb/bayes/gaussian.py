@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mailnb.bayes.arrays import Indices, Matrix, as_dense, counted, row_blocks
+from mailnb.bayes.arrays import Indices, Matrix, as_dense, check_parameter, counted, row_blocks
 from mailnb.bayes.estimator import Estimator
 from mailnb.bayes.formulas import Floats, log_density, merge_moments
 
@@ -47,8 +47,8 @@ class GaussianNB(Estimator):
         return self._normals()[1]
 
     def _start(self) -> None:
-        if not (0 <= self.var_smoothing < np.inf and 0 <= self.min_variance < np.inf):
-            raise ValueError("var_smoothing and min_variance must be finite, and 0 or more")
+        check_parameter("var_smoothing", self.var_smoothing)
+        check_parameter("min_variance", self.min_variance)
         self._log_prior(self.priors, None)
         # A row for each class, and a last one for all examples together, unweighted.
         self._moments: _Moments = np.zeros((3, len(self.classes_) + 1, self.n_features_in_))

@@ -25,12 +25,24 @@ class MixedNB(Estimator):
         return self.parts_[0].class_log_prior_
 
     def _start(self) -> None:
+        everything = np.arange(self.n_features_in_)
         try:
-            self._columns = [np.arange(self.n_features_in_)[given] for _, given in self.parts]
+            self._columns = [
+                everything[given if isinstance(given, slice) else list(given)]
+                for _, given in self.parts
+            ]
         except IndexError as error:
             raise ValueError(f"a part names a column that X does not have: {error}") from None
-        if not self.parts or not all(columns.ndim and columns.size for columns in self._columns):
-            raise ValueError("parts must be one or more (estimator, list or slice of columns)")
+        except (TypeError, ValueError):
+            self._columns = []
+        if not self._columns or not all(
+            isinstance(part, Estimator) and columns.ndim == 1 and columns.size
+            for (part, _), columns in zip(self.parts, self._columns, strict=True)
+        ):
+            raise ValueError(
+                "parts must be one or more pairs of a mailnb.bayes estimator and its columns, "
+                "such as (GaussianNB(), [0, 1])"
+            )
         self.parts_ = [copy.copy(part) for part, _ in self.parts]
         for part, columns in zip(self.parts_, self._columns, strict=True):
             part._begin(self.classes_, len(columns))

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mailnb.bayes.arrays import Indices, Matrix, as_labels, as_matrix
+from mailnb.bayes.arrays import Indices, Matrix, as_labels, as_matrix, check_parameter
 from mailnb.bayes.estimator import Estimator
 from mailnb.bayes.formulas import Floats
 
@@ -18,9 +18,10 @@ ALPHAS = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
 
 def stratified_folds(y: ArrayLike, folds: int = 5, seed: int = 0) -> Indices:
     """Each example's fold number, with every class dealt evenly among the folds."""
-    labels = np.asarray(y)
-    if not 2 <= folds <= len(labels):
-        raise ValueError(f"folds must be from 2 to the {len(labels)} examples, not {folds}")
+    labels = as_labels(y)
+    check_parameter("folds", folds, 2, whole=True)
+    if folds > len(labels):
+        raise ValueError(f"folds must be no more than the {len(labels)} examples, not {folds}")
     shuffled = np.random.default_rng(seed).permutation(len(labels))
     fold = np.empty(len(labels), np.intp)
     fold[shuffled[np.argsort(labels[shuffled], kind="stable")]] = np.arange(len(labels)) % folds
@@ -29,7 +30,7 @@ def stratified_folds(y: ArrayLike, folds: int = 5, seed: int = 0) -> Indices:
 
 def balanced_weights(y: ArrayLike) -> Floats:
     """A `sample_weight` that gives every class the same total, and all of them len(y)."""
-    _, labels, sizes = np.unique(y, return_inverse=True, return_counts=True)
+    _, labels, sizes = np.unique(as_labels(y), return_inverse=True, return_counts=True)
     return len(labels) / (len(sizes) * sizes[labels].astype(np.float64))
 
 
@@ -37,7 +38,7 @@ def balanced_rows(y: ArrayLike, how: Literal["over", "under"] = "over", seed: in
     """Row numbers that make the classes one size: the largest's ("over") or the smallest's."""
     if how not in ("over", "under"):
         raise ValueError(f"how must be 'over' or 'under', not {how!r}")
-    _, labels, sizes = np.unique(y, return_inverse=True, return_counts=True)
+    _, labels, sizes = np.unique(as_labels(y), return_inverse=True, return_counts=True)
     size = sizes.max() if how == "over" else sizes.min()
     chance = np.random.default_rng(seed)
     groups = [chance.permutation(np.flatnonzero(labels == label)) for label in range(len(sizes))]
@@ -66,7 +67,7 @@ def choose_alpha(
 
     def cost(alpha: float | dict[Any, float]) -> tuple[int, float]:
         logs = np.empty((len(labels), len(classes)))
-        for number in range(folds):
+        for number in np.unique(fold):
             held = fold == number
             model = make(alpha=alpha).fit(X[~held], labels[~held], classes=classes)
             logs[held] = model.predict_log_proba(X[held])

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mailnb.bayes.arrays import Indices, Matrix, counted, is_sparse, row_blocks
+from mailnb.bayes.arrays import Indices, Matrix, check_parameter, counted, is_sparse, row_blocks
 from mailnb.bayes.estimator import SmoothedEstimator
 from mailnb.bayes.formulas import Floats, log_absence, presence_weight, smoothed
 
@@ -39,10 +39,11 @@ class TokenEstimator(SmoothedEstimator):
 
     def _start(self) -> None:
         super()._start()
-        if self.strongest is not None and self.strongest < 1:
-            raise ValueError(f"strongest must be 1 or more, or None, not {self.strongest}")
-        if self.binarize is not None and not self.binarize >= 0:
-            raise ValueError(f"binarize must be 0 or more, or None, not {self.binarize}")
+        check_parameter("min_count", self.min_count)
+        if self.strongest is not None:
+            check_parameter("strongest", self.strongest, 1, whole=True)
+        if self.binarize is not None:
+            check_parameter("binarize", self.binarize)
         self.feature_count_ = np.zeros((len(self.classes_), self.n_features_in_))
 
     def _count(self, X: Matrix, labels: Indices, weights: Floats, sign: int) -> None:

@@ -81,6 +81,18 @@ def test_unlearning_everything_leaves_no_opinion(make):
         (lambda m: m.partial_fit(X[:, :2], Y), "2 columns"),
         (lambda m: m.fit(X, Y[:2]), "one label for each"),
         (lambda m: m.fit(X, [NAN] * 6), "NaN"),
+        (lambda m: m.fit(X, ["ham", NAN] * 3), "NaN"),
+        (lambda m: m.fit(X, ["ham", None] * 3), "None"),
+        (lambda m: m.fit(X, ["ham", 1] * 3), "all strings or all numbers"),
+        (lambda m: m.partial_fit(X[:1], np.array([1], object)), "1 is not one of"),
+        (lambda m: m.fit(X, Y, classes=["ham", "spam", None]), "classes must be"),
+        (lambda m: m.partial_fit(X, Y, classes={"ham", "spam"}), "classes must be a list"),
+        (lambda m: m.fit(X, Y, {"ham": 1}), "sample_weight"),
+        (lambda m: m.fit(X, Y, [1e308] * 6), "sample_weight"),
+        (lambda m: m.score(X, Y, [0] * 6), "sample_weight"),
+        (lambda m: m.predict(X + 1j), "real numbers"),
+        (lambda m: m.predict([[1, 2, 3], [1]]), "one length"),
+        (lambda m: m.predict_or_abstain(X, NAN), "margin"),
         (lambda m: m.fit(X, Y, [-1] * 6), "sample_weight"),
         (lambda m: m.fit(X, Y, classes=[]), "empty"),
         (lambda m: m.fit(np.empty((0, 3)), []), "a row for each"),
@@ -126,13 +138,24 @@ def test_impossible_values_are_refused(make, row, cause):
         (MultinomialNB(alpha=[1, 2]), "alpha"),
         (MultinomialNB(alpha={"ham": 1}), "alpha"),
         (MultinomialNB(class_prior=[1]), "prior"),
+        (MultinomialNB(class_prior=[0, 0]), "prior"),
+        (MultinomialNB(class_prior={"ham": 0.5, "spam": 0.5}), "prior"),
+        (MultinomialNB(alpha="1"), "alpha"),
+        (MultinomialNB(min_count=None), "min_count"),
+        (MultinomialNB(min_count=NAN), "min_count"),
         (MultinomialNB(strongest=0), "strongest"),
+        (MultinomialNB(strongest=1.5), "strongest"),
         (BernoulliNB(binarize=-1), "binarize"),
         (BernoulliNB(binarize=None), "above 1"),
         (CategoricalNB(min_categories=[2, 2]), "min_categories"),
         (CategoricalNB(missing="drop"), "missing"),
         (GaussianNB(var_smoothing=-1), "var_smoothing"),
+        (GaussianNB(min_variance=None), "min_variance"),
         (MixedNB([]), "parts"),
+        (MixedNB([GaussianNB()]), "parts"),
+        (MixedNB([(GaussianNB, [0])]), "parts"),
+        (MixedNB([(GaussianNB(), 0)]), "parts"),
+        (MixedNB([(GaussianNB(), [[0]])]), "parts"),
         (MixedNB([(GaussianNB(), [3])]), "column"),
     ],
 )
@@ -280,7 +303,7 @@ def test_a_class_that_never_had_an_attribute_is_like_everyone():
 
 @pytest.mark.parametrize("form", [np.array, sparse.csr_array])
 def test_mixed_adds_likelihoods_and_counts_the_prior_once(form):
-    parts = [(BernoulliNB(), [0, 1]), (CategoricalNB(), [1]), (GaussianNB(), [2])]
+    parts = [(BernoulliNB(), (0, 1)), (CategoricalNB(), [1]), (GaussianNB(), [2])]
     rows, labels = X[1:], Y[1:]
     mixed = MixedNB(parts).fit(form(rows), labels)
     assert not hasattr(parts[0][0], "classes_")

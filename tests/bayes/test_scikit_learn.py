@@ -40,7 +40,7 @@ def test_fit(name, classes, weighted):
     weights = np.linspace(0.1, 3, len(y)) if weighted else None
     ours, theirs = (model.fit(X, y, weights) for model in pair(name))
     assert_same(ours, theirs, X)
-    assert ours.score(X, y) == theirs.score(X, y)
+    assert ours.score(X, y, weights) == pytest.approx(theirs.score(X, y, weights))
 
 
 @pytest.mark.parametrize(

@@ -21,10 +21,17 @@ def test_folds_share_out_each_class():
     assert (fold != stratified_folds(Y, 5, seed=1)).any()
 
 
-@pytest.mark.parametrize("folds", [1, 26])
+@pytest.mark.parametrize("folds", [1, 26, 2.5, None])
 def test_impossible_folds(folds):
-    with pytest.raises(ValueError, match="folds must be from 2"):
+    with pytest.raises(ValueError, match="folds must be"):
         stratified_folds(Y, folds)
+
+
+@pytest.mark.parametrize("choose", [stratified_folds, balanced_rows, balanced_weights])
+@pytest.mark.parametrize("y", [[], 3, [[0, 1]] * 6, [0, float("nan")] * 3, ["a", None] * 3])
+def test_what_is_no_list_of_labels_is_refused(choose, y):
+    with pytest.raises(ValueError, match="y must be"):
+        choose(y)
 
 
 def test_weights_level_the_classes():
