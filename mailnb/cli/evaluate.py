@@ -3,20 +3,22 @@
 import argparse
 import json
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 from mailnb.cli.labelled import add_labelled_mail, labelled_mail, mixed
 from mailnb.cli.options import Commands
 from mailnb.cli.progress import progress
 from mailnb.config import Settings
+from mailnb.config.model import ModelSettings
 from mailnb.errors import ConfigError, SourceError
 from mailnb.text import printable
 
 if TYPE_CHECKING:
     from mailnb.evaluation.corpus import Example
+    from mailnb.evaluation.summary import Summary
     from mailnb.evaluation.trials import Judged, Trial
 
 # With --feedback moves, a site starts from the mail it has: this many, or a fifth of a small set.
@@ -48,13 +50,8 @@ def register(commands: Commands) -> None:
 
 
 def evaluate(args: argparse.Namespace, settings: Settings) -> int:
-    from mailnb.evaluation.metrics import Results
-    from mailnb.evaluation.summary import Summary, without_each_plugin
-
     examples, trial = _prepare(args, settings)
-    results = Results.of(_run(trial, examples, settings))
-    without = {} if args.quick else without_each_plugin(examples, settings, trial, _watch)
-    summary = Summary(trial, settings.model, results, without)
+    summary = _summary(args, settings, examples, trial, _run(trial, examples, settings))
     if args.json:
         print(json.dumps(summary.data()))
     else:
@@ -66,12 +63,12 @@ def tune(args: argparse.Namespace, settings: Settings) -> int:
     from mailnb.evaluation import tuning
     from mailnb.evaluation.trials import CrossValidation
 
-    print(tuning.tune(_read(args, settings), settings, CrossValidation(args.folds), _watch).toml())
+    print(tuning.tune(_read(args, settings), settings, CrossValidation(args.folds), _run).toml())
     return 0
 
 
 def report(args: argparse.Namespace, settings: Settings) -> int:
-    from mailnb.evaluation.page import check_destination, save
+    from mailnb.evaluation.saving import check_destination, save
 
     path = None if args.output == "-" else Path(args.output)
     if path:
@@ -90,15 +87,14 @@ def _evaluation_page(args: argparse.Namespace, settings: Settings) -> str:
     from mailnb.evaluation.metrics import Results
     from mailnb.evaluation.mistakes import WorstMistakes
     from mailnb.evaluation.report import evaluation_page
-    from mailnb.evaluation.summary import Summary, without_each_plugin
     from mailnb.evaluation.trials import Replay
 
     examples, trial = _prepare(args, settings)
     worst = WorstMistakes()
-    results = Results.of(worst.collecting(_run(trial, examples, settings)))
-    replayed = Results.of(_run(Replay(), examples, settings)) if args.folds else results
-    without = {} if args.quick else without_each_plugin(examples, settings, trial, _watch)
-    return evaluation_page(Summary(trial, settings.model, results, without), replayed, worst)
+    steps = worst.collecting(_run(trial, examples, settings))
+    summary = _summary(args, settings, examples, trial, steps)
+    replayed = Results.of(_run(Replay(), examples, settings)) if args.folds else summary.results
+    return evaluation_page(summary, replayed, worst)
 
 
 def _history_page(settings: Settings) -> str:
@@ -142,12 +138,25 @@ def _read(args: argparse.Namespace, settings: Settings) -> "list[Example]":
     return examples
 
 
-def _run(trial: "Trial", examples: "list[Example]", settings: Settings) -> "Iterable[Judged]":
-    return _watch(trial.run(examples, settings), trial.tests(examples), "testing")
+def _run(
+    trial: "Trial", examples: "Sequence[Example]", settings: Settings, label: str = "testing"
+) -> "Iterable[Judged]":
+    return progress(trial.run(examples, settings), total=trial.tests(examples), label=label)
 
 
-def _watch(steps: "Iterator[Judged]", total: int, label: str) -> "Iterable[Judged]":
-    return progress(steps, total=total, label=label)
+def _summary(
+    args: argparse.Namespace,
+    settings: Settings,
+    examples: "list[Example]",
+    trial: "Trial",
+    steps: "Iterable[Judged]",
+) -> "Summary":
+    from mailnb.evaluation.metrics import Results
+    from mailnb.evaluation.summary import Summary, without_each_plugin
+
+    results = Results.of(steps)
+    without = {} if args.quick else without_each_plugin(examples, settings, trial, _run)
+    return Summary(trial, settings.model, results, without)
 
 
 def _add_mail_and_model(parser: argparse.ArgumentParser) -> None:
@@ -155,7 +164,7 @@ def _add_mail_and_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--model",
         dest="model.kind",
-        choices=["corrected", "multinomial", "bernoulli"],
+        choices=get_args(ModelSettings.__annotations__["kind"]),
         help="the kind of model, instead of the configured one",
     )
 

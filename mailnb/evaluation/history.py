@@ -6,7 +6,7 @@ from datetime import date
 from mailnb.evaluation.charts import Axis, Chart
 from mailnb.evaluation.markup import Markup, tag
 from mailnb.evaluation.page import page, table_section
-from mailnb.evaluation.summary import Table
+from mailnb.evaluation.tables import Table
 from mailnb.store.activity import Day
 from mailnb.store.reports import Status
 

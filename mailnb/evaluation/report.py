@@ -10,7 +10,8 @@ from mailnb.evaluation.markup import Markup, tag
 from mailnb.evaluation.metrics import Results
 from mailnb.evaluation.mistakes import Mistake, WorstMistakes
 from mailnb.evaluation.page import page, table_section
-from mailnb.evaluation.summary import Summary, percent
+from mailnb.evaluation.summary import Summary
+from mailnb.evaluation.tables import percent
 from mailnb.model.explaining import Reason
 from mailnb.text import printable
 

@@ -2,29 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from mailnb.config import Settings
 from mailnb.config.model import ModelSettings
 from mailnb.evaluation.corpus import Example
 from mailnb.evaluation.metrics import FIGURE_NAMES, VERDICTS, Figures, Results
-from mailnb.evaluation.trials import Replay, Trial, Watch
+from mailnb.evaluation.tables import Table, percent
+from mailnb.evaluation.trials import Replay, Run, Trial
 from mailnb.plugin.evidence import split_key
-
-
-class Table(NamedTuple):
-    """The first row heads the columns, and the first column heads the rows."""
-
-    title: str
-    rows: list[list[str]]
-
-    def __str__(self) -> str:
-        first, *widths = (max(map(len, column)) for column in zip(*self.rows, strict=True))
-        lines = [
-            "  ".join([head.ljust(first), *map(str.rjust, cells, widths)])
-            for head, *cells in self.rows
-        ]
-        return "\n".join([self.title, *lines])
 
 
 @dataclass(frozen=True)
@@ -74,12 +60,8 @@ class Summary:
         }
 
 
-def percent(share: float) -> str:
-    return f"{share:.3%}"
-
-
 def without_each_plugin(
-    examples: Sequence[Example], settings: Settings, trial: Trial, watch: Watch
+    examples: Sequence[Example], settings: Settings, trial: Trial, run: Run
 ) -> dict[str, Figures]:
     """The whole trial again for each plugin that gave evidence, without that evidence.
 
@@ -89,6 +71,5 @@ def without_each_plugin(
     keys = {key for e in examples for key in (*e.evidence.fields, *e.evidence.values)}
     for name in sorted({split_key(key)[0] for key in keys}):
         rest = [example._replace(evidence=example.evidence.without(name)) for example in examples]
-        steps = watch(trial.run(rest, settings), trial.tests(rest), f"without {name}")
-        found[name] = Results.of(steps).figures()
+        found[name] = Results.of(run(trial, rest, settings, f"without {name}")).figures()
     return found

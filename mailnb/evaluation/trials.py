@@ -29,10 +29,6 @@ class Judged(NamedTuple):
     judge: Sandbox
 
 
-# Wraps a trial's steps, given their number and a name: the place for a progress bar.
-Watch: TypeAlias = Callable[[Iterator[Judged], int, str], Iterable[Judged]]
-
-
 @dataclass(frozen=True)
 class Replay:
     """Mail arrives in order. The first `warm_up` messages are taught without being tested."""
@@ -84,6 +80,8 @@ class CrossValidation:
 
 
 Trial: TypeAlias = Replay | CrossValidation
+# Runs a trial for the caller, who is told its name and may show its progress.
+Run: TypeAlias = Callable[[Trial, Sequence[Example], Settings, str], Iterable[Judged]]
 
 
 def _teaching_all(examples: Sequence[Example], sandbox: Sandbox) -> Iterator[Judged]:

@@ -9,8 +9,8 @@ from mailnb.config import Settings
 from mailnb.config.model import ModelSettings
 from mailnb.evaluation.corpus import Example
 from mailnb.evaluation.metrics import FIGURE_NAMES, Results
-from mailnb.evaluation.summary import Table, percent
-from mailnb.evaluation.trials import CrossValidation, Watch
+from mailnb.evaluation.tables import Table, percent
+from mailnb.evaluation.trials import CrossValidation, Run
 
 ALPHAS = (0.01, 0.05, 0.2, 0.5, 1.0, 3.0)
 HAM_LOST = 0.001  # The share of ham allowed at or over the spam threshold,
@@ -56,14 +56,14 @@ class Tuning:
 
 
 def tune(
-    examples: Sequence[Example], settings: Settings, trial: CrossValidation, watch: Watch
+    examples: Sequence[Example], settings: Settings, trial: CrossValidation, run: Run
 ) -> Tuning:
     """The alpha with the lowest 1-ROCA (of equals, the nearest to the present one) is chosen."""
     present = settings.model
     tried = {}
     for alpha in sorted({*ALPHAS, present.alpha}):
-        steps = trial.run(examples, replace(settings, model=replace(present, alpha=alpha)))
-        tried[alpha] = Results.of(watch(steps, trial.tests(examples), f"alpha {alpha:g}"))
+        varied = replace(settings, model=replace(present, alpha=alpha))
+        tried[alpha] = Results.of(run(trial, examples, varied, f"alpha {alpha:g}"))
     best = min(
         tried, key=lambda a: (tried[a].figures().one_minus_roca, abs(math.log(a / present.alpha)))
     )

@@ -98,6 +98,7 @@ def test_tune_prints_a_configuration(mailnb, index, tmp_path):
         ("evaluate --index index --folds 2 --feedback moves", "belong to a replay"),
         ("report --index index -o nowhere/report.html", "Cannot write"),
         ("report --index index -o index", "not a mailnb report"),
+        (f"report --index index --quick -o {'x' * 300}", "Cannot write xxx"),
         ("report --index index -o .", "not a mailnb report"),
     ],
 )
