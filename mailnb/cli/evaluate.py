@@ -73,14 +73,19 @@ def report(args: argparse.Namespace, settings: Settings) -> int:
     path = None if args.output == "-" else Path(args.output)
     if path:
         check_destination(path)
-    given = args.ham or args.spam or args.index
-    html = _evaluation_page(args, settings) if given else _history_page(settings)
+    html = _evaluation_page(args, settings) if _asks_for_trial(args) else _history_page(settings)
     if path:
         save(path, html)
         print(f"Wrote {printable(str(path))}")
     else:
         sys.stdout.buffer.write(html.encode())
     return 0
+
+
+def _asks_for_trial(args: argparse.Namespace) -> bool:
+    """A trial's flags count even with no mail, which is then an error and not another report."""
+    flags = "ham", "spam", "index", "model.kind", "folds", "order", "feedback", "warm_up"
+    return args.quick or any(getattr(args, flag) is not None for flag in flags)
 
 
 def _evaluation_page(args: argparse.Namespace, settings: Settings) -> str:
@@ -109,15 +114,16 @@ def _prepare(args: argparse.Namespace, settings: Settings) -> "tuple[list[Exampl
     from mailnb.evaluation.corpus import in_date_order
     from mailnb.evaluation.trials import CrossValidation, Replay
 
-    if args.folds and (args.feedback != "full" or args.warm_up):
-        raise ConfigError("--feedback and --warm-up belong to a replay. Leave out them or --folds.")
+    if args.folds and (args.feedback == "moves" or args.warm_up):
+        raise ConfigError("--feedback and --warm-up belong to a replay. Drop them, or --folds.")
     examples = _read(args, settings)
-    if args.order == "date":
+    if args.order != "given":
         examples = in_date_order(examples)
     if args.folds:
         return examples, CrossValidation(args.folds)
     usual = min(_FIRST_IMPORT, len(examples) // 5) if args.feedback == "moves" else 0
-    return examples, Replay(args.feedback, usual if args.warm_up is None else args.warm_up)
+    warm_up = usual if args.warm_up is None else args.warm_up
+    return examples, Replay(args.feedback or "full", warm_up)
 
 
 def _read(args: argparse.Namespace, settings: Settings) -> "list[Example]":
@@ -173,13 +179,10 @@ def _add_method(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--folds", type=_at_least(2), metavar="K", help="cross-validate instead of replaying"
     )
-    parser.add_argument(
-        "--order", choices=["date", "given"], default="date", help="of the replay (default: date)"
-    )
+    parser.add_argument("--order", choices=["date", "given"], help="of the replay (default: date)")
     parser.add_argument(
         "--feedback",
         choices=["full", "moves"],
-        default="full",
         help="teach every label at once (the default), or as late and partly as users do",
     )
     parser.add_argument(

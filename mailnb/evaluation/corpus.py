@@ -35,11 +35,12 @@ def in_date_order(examples: Sequence[Example]) -> list[Example]:
     return [example if example.date is None else next(dated) for example in examples]
 
 
-def require_both(examples: Sequence[Example], least: int, purpose: str) -> None:
+def require_both(examples: Sequence[Example], least: int, purpose: str, flag: str = "") -> None:
+    """`flag` names the number that the user could lower instead of finding more mail."""
     spam = sum(example.label == "spam" for example in examples)
     ham = len(examples) - spam
     if min(ham, spam) < least:
         raise SourceError(
             f"{purpose} needs at least {least} of each class, and has {ham} ham and {spam} spam. "
-            "Give more with --ham, --spam or --index."
+            f"Give more with --ham, --spam or --index{f', or lower {flag}' if flag else ''}."
         )

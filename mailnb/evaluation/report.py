@@ -45,9 +45,11 @@ def _share_axis(title: str, messages: int) -> Axis:
 
 def _histogram(results: Results, model: ModelSettings) -> Markup:
     low, high = np.quantile(results.scores, [0.005, 0.995]).tolist()
-    across = Axis.linear(
-        "Score (log-odds)", min(low, model.ham_threshold), max(high, model.spam_threshold)
-    )
+    # The axis takes in the thresholds, unless that would squeeze the scores into a few bars.
+    reach = max(high - low, 10)
+    low = min(low, max(model.ham_threshold, low - reach))
+    high = max(high, min(model.spam_threshold, high + reach))
+    across = Axis.linear("Score (log-odds)", low, high)
     edges = np.linspace(across.low, across.high, _BINS + 1)
     counts = {
         label: np.histogram(scores.clip(across.low, across.high), edges)[0].tolist()

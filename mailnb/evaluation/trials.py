@@ -42,7 +42,7 @@ class Replay:
 
     def run(self, examples: Sequence[Example], settings: Settings) -> Iterator[Judged]:
         tested = examples[self.warm_up :]
-        require_both(tested, 1, f"The mail after a warm-up of {self.warm_up}")
+        require_both(tested, 1, f"The mail after a warm-up of {self.warm_up}", "--warm-up")
         sandbox = Sandbox(settings)
         for example in examples[: self.warm_up]:
             sandbox.learn(example.evidence, example.label)
@@ -62,9 +62,11 @@ class CrossValidation:
         return f"{self.folds}-fold cross-validation"
 
     def run(self, examples: Sequence[Example], settings: Settings) -> Iterator[Judged]:
-        require_both(examples, self.folds, str(self))
+        require_both(examples, self.folds, str(self), "--folds")
         # The default model depends on the order of its lessons, and `train` mixes them too.
-        shuffled = random.Random(0).sample(examples, len(examples))
+        # Sorting first gives the same mail the same folds, in whatever order it was given.
+        shuffled = sorted(examples, key=lambda example: example.identity)
+        random.Random(0).shuffle(shuffled)
         folds = stratified_folds([example.label for example in shuffled], self.folds).tolist()
         for held in range(self.folds):
             sandbox = Sandbox(settings)

@@ -8,7 +8,7 @@ from mailnb.bayes.formulas import Floats
 from mailnb.config import Settings
 from mailnb.config.model import ModelSettings
 from mailnb.evaluation.corpus import Example
-from mailnb.evaluation.metrics import FIGURE_NAMES, Results
+from mailnb.evaluation.metrics import FIGURE_NAMES, Figures, Results
 from mailnb.evaluation.tables import Table, percent
 from mailnb.evaluation.trials import CrossValidation, Run
 
@@ -22,6 +22,7 @@ class Tuning:
     trial: CrossValidation
     tried: dict[float, Results]
     chosen: ModelSettings
+    outcome: Figures
 
     def toml(self) -> str:
         """The settings as a [model] table, with what they rest on as comments."""
@@ -34,8 +35,8 @@ class Tuning:
         title = f"{self.trial} of {len(ham)} ham and {len(spam)} spam"
         notes = str(Table(title, [["alpha", *FIGURE_NAMES[:2]], *rows])).splitlines()
         notes.append(
-            f"With the settings below, {percent((ham >= chosen.spam_threshold).mean())} of ham is "
-            f"lost and {percent((spam < chosen.spam_threshold).mean())} of spam is missed."
+            f"With the settings below, {percent(self.outcome.ham_lost)} of ham is "
+            f"lost and {percent(self.outcome.spam_missed)} of spam is missed."
         )
         for label, scores, share in ("ham", ham, HAM_LOST), ("spam", spam, SPAM_PASSED):
             if not _allowed(len(scores), share):
@@ -67,7 +68,10 @@ def tune(
     best = min(
         tried, key=lambda a: (tried[a].figures().one_minus_roca, abs(math.log(a / present.alpha)))
     )
-    return Tuning(trial, tried, with_thresholds(replace(present, alpha=best), tried[best]))
+    chosen = with_thresholds(replace(present, alpha=best), tried[best])
+    # Scores alone do not give the verdicts: a model that knows too little is always unsure.
+    outcome = Results.of(run(trial, examples, replace(settings, model=chosen), "checking"))
+    return Tuning(trial, tried, chosen, outcome.figures())
 
 
 def with_thresholds(model: ModelSettings, results: Results) -> ModelSettings:

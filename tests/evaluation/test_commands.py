@@ -85,15 +85,42 @@ def test_tune_prints_a_configuration(mailnb, index, tmp_path):
     assert f"{found['spam_missed']:.3%} of spam is missed" in output
 
 
+def test_folds_do_not_depend_on_the_order_of_the_mail(mailnb, index):
+    path = index(*[("spam", sample("ham", number)) for number in range(100, 110)])
+    command = "evaluate", "--index", path, "--folds", 3, "--json", "--quick", "--order", "given"
+    before = mailnb(*command)
+    path.write_text("\n".join(reversed(path.read_text().splitlines())))
+    assert mailnb(*command) == before
+
+
+def test_tune_counts_a_model_that_knows_too_little_as_missing_everything(mailnb, index):
+    path = index()
+    path.write_text("\n".join(path.read_text().splitlines()[:8]))
+    output = mailnb("tune", "--index", path, "--folds", 2, "--model", "multinomial")[1]
+    assert "100.000% of spam is missed" in output
+
+
+@pytest.mark.parametrize("threshold", ["1000", "1e300"])
+def test_a_far_threshold_leaves_the_histogram_readable(mailnb, index, tmp_path, threshold):
+    (tmp_path / "mailnb.toml").write_text(f"[model]\nspam_threshold = {threshold}")
+    output = mailnb("report", "--index", index(), "--quick", "-o", "-")[1]
+    assert output.count("<rect") >= 10
+
+
 @pytest.mark.parametrize(
     ("command", "cause"),
     [
         ("evaluate", "No mail was given"),
         ("tune", "No mail was given"),
         ("report", "model.db"),
+        ("report --folds 3", "No mail was given"),
+        ("report --warm-up 0", "No mail was given"),
+        ("report --order date", "No mail was given"),
         ("evaluate --ham 0.eml", "1 ham and 0 spam"),
         ("evaluate --ham 0.eml --spam nowhere", "nowhere"),
         ("evaluate --index index --warm-up 60", "warm-up of 60"),
+        ("evaluate --index index --warm-up 59", "or lower --warm-up"),
+        ("evaluate --index index --folds 50", "or lower --folds"),
         ("tune --index index --folds 50", "at least 50 of each"),
         ("evaluate --index index --folds 2 --feedback moves", "belong to a replay"),
         ("report --index index -o nowhere/report.html", "Cannot write"),
