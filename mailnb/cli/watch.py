@@ -47,13 +47,19 @@ def _add_maildir(parser: argparse.ArgumentParser) -> None:
 def watch(args: argparse.Namespace, settings: Settings) -> int:
     from mailnb.feedback import once
     from mailnb.feedback.engine import Engine
+    from mailnb.feedback.signals import watch_until_stopped
     from mailnb.filter import Filter
     from mailnb.service.log import start_logging
+    from mailnb.service.systemd import notify
+
+    def reload() -> Settings:
+        check_sources(fresh := load_settings(args.config, overrides(args)))
+        return fresh
 
     start_logging()
     check_sources(settings)
     if not args.once and not args.dry_run:
-        _watch_until_stopped(args, settings)
+        watch_until_stopped(settings, reload, notify)
         return 0
     with (
         _database_for(args, settings) as database,
@@ -136,43 +142,3 @@ def _show_plan(engine: "Engine") -> None:
         engine.taught[lesson.label] += 1
     ham, spam = engine.taught["ham"], engine.taught["spam"]
     print(f"Would teach {ham:,} ham and {spam:,} spam.", file=sys.stderr)
-
-
-def _watch_until_stopped(args: argparse.Namespace, settings: Settings) -> None:
-    """SIGTERM and SIGINT stop it. SIGHUP starts it again with the configuration as it is now."""
-    import logging
-    import signal
-    import threading
-
-    from mailnb.feedback import run_watcher
-    from mailnb.filter import Filter
-    from mailnb.service.systemd import notify
-
-    log = logging.getLogger(__name__)
-    received: list[int] = []  # a handler may interrupt the log, so it only takes note
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, lambda number, _: received.append(number))
-    wanted: Settings | None = settings
-    stop = threading.Event()
-
-    def heartbeat() -> None:
-        nonlocal wanted
-        notify("WATCHDOG=1")
-        while received and wanted:
-            try:
-                fresh = None
-                if received.pop() == signal.SIGHUP:
-                    check_sources(fresh := load_settings(args.config, overrides(args)))
-            except ConfigError as error:
-                log.error("Keeping the old configuration: %s", error)
-            else:
-                wanted = fresh
-                stop.set()
-
-    while wanted:
-        stop = threading.Event()
-        with Filter.open(wanted.database, wanted) as model:
-            notify("READY=1")
-            log.info("Learning from mailboxes into %s", model.database.url)
-            run_watcher(model, wanted, stop, heartbeat)
-    notify("STOPPING=1")

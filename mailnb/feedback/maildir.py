@@ -6,16 +6,21 @@ mailbox seen without its Junk folder would teach wrong lessons.
 """
 
 import contextlib
-import errno
 import functools
 import os
-import stat
 import time
 from collections.abc import Callable, Iterator, Sequence
 
 from imapclient import imap_utf7
 
 from mailnb.errors import SourceError
+from mailnb.feedback.directories import (
+    absent_is_fine,
+    cannot_read,
+    opened,
+    regular_file,
+    subdirectories,
+)
 from mailnb.feedback.folders import Roles
 from mailnb.feedback.rules import Flag
 from mailnb.feedback.source import Entry, Folder, Mail, keyword_flag
@@ -30,7 +35,6 @@ DEEPEST_FOLDER = 32
 # Within a file system's clock tick, a second change leaves the time of change as it was.
 _CLOCK_TICK = 2.0
 _LETTERS = {"S": Flag.SEEN, "R": Flag.ANSWERED, "F": Flag.FLAGGED, "T": Flag.DELETED}
-_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 Observer = Callable[[str], None]
 
@@ -38,12 +42,10 @@ Observer = Callable[[str], None]
 class Maildir:
     """`observe` is told of each directory just before it is looked at."""
 
-    def __init__(
-        self, base: str, below: str, user: str | None, roles: Roles, observe: Observer | None = None
-    ) -> None:
+    def __init__(self, base: str, below: str, user: str | None, roles: Roles) -> None:
         self.address = os.path.join(base, below) if below else base
         self.user = user
-        self.observe = observe or (lambda path: None)
+        self.observe: Observer = lambda path: None
         self._base, self._below, self._roles = base, below, roles
 
     def folders(self) -> list[Folder]:
@@ -110,42 +112,6 @@ class Maildir:
             raise cannot_read(os.path.join(self.address, handle), error) from None
 
 
-def cannot_read(place: str, error: OSError) -> SourceError:
-    at = f" at {error.filename}" if error.filename and str(error.filename) not in place else ""
-    remedy = " Run the watcher as the mail user, or with CAP_DAC_READ_SEARCH."
-    denied = isinstance(error, PermissionError)
-    return SourceError(f"Cannot read {place}{at}: {error.strerror}.{remedy if denied else ''}")
-
-
-@contextlib.contextmanager
-def opened(parent: int | None, path: str) -> Iterator[int]:
-    """A directory's descriptor. With a `parent`, no part of `path` may be a symbolic link."""
-    flags = os.O_RDONLY | os.O_DIRECTORY
-    directory = os.open(path, flags) if parent is None else os.dup(parent)
-    try:
-        for name in filter(None, path.split("/")) if parent is not None else ():
-            directory, outer = os.open(name, flags | os.O_NOFOLLOW, dir_fd=directory), directory
-            os.close(outer)
-        yield directory
-    finally:
-        os.close(directory)
-
-
-@contextlib.contextmanager
-def absent_is_fine() -> Iterator[None]:
-    """Things vanish as they are looked at, and a symbolic link counts as nothing."""
-    try:
-        yield
-    except OSError as error:
-        if error.errno not in _ABSENT:
-            raise
-
-
-def subdirectories(directory: int) -> list[str]:
-    with os.scandir(directory) as entries:
-        return sorted(entry.name for entry in entries if entry.is_dir(follow_symlinks=False))
-
-
 def _folder_names(path: tuple[str, ...]) -> list[str]:
     names = [name for part in path for name in (part.split(".")[1:] if part[0] == "." else [part])]
     return list(map(_decode_name, names)) or ["INBOX"]
@@ -196,7 +162,7 @@ def _key(path: str) -> str:
 def _keyword_letters(directory: int) -> dict[str, int]:
     """Each folder has letters of its own, in lines such as "0 $Junk" for "a"."""
     letters = {}
-    with absent_is_fine(), _regular_file(directory, KEYWORDS_FILE) as file:
+    with absent_is_fine(), regular_file(directory, KEYWORDS_FILE) as file:
         for line in os.read(file, 2**16).decode(errors="replace").splitlines():
             number, _, keyword = line.strip().partition(" ")
             if number.isdecimal() and len(number) <= 2 and int(number) < 26:
@@ -213,21 +179,9 @@ def _flags(letters: dict[str, int], suffix: str) -> int:
 
 def _read_file(directory: int, path: str) -> tuple[bytes, float, float] | None:
     part, _, name = path.partition("/")
-    with absent_is_fine(), opened(directory, part) as inner, _regular_file(inner, name) as file:
+    with absent_is_fine(), opened(directory, part) as inner, regular_file(inner, name) as file:
         # Dovecot keeps the time of arrival as the file's time of modification, while any
         # link or rename sets its time of change.
         times = os.fstat(file)
         return read_message_file(file), times.st_mtime, times.st_ctime
     return None
-
-
-@contextlib.contextmanager
-def _regular_file(directory: int, name: str) -> Iterator[int]:
-    # O_NONBLOCK: opening a named pipe would otherwise wait for ever.
-    file = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=directory)
-    try:
-        if not stat.S_ISREG(os.fstat(file).st_mode):
-            raise FileNotFoundError(errno.ENOENT, "Not a regular file", name)
-        yield file
-    finally:
-        os.close(file)

@@ -14,8 +14,8 @@ from mailnb.feedback.rules import Lesson
 from mailnb.feedback.source import Mailbox
 from mailnb.filter import Filter, Outcome, Teaching
 from mailnb.mail.message import Message
-from mailnb.store import sightings
-from mailnb.store.sightings import OwedRow
+from mailnb.store import sightings, watched
+from mailnb.store.watched import OwedRow
 
 BATCH_MESSAGES = 200
 BATCH_BYTES = 16 * 2**20
@@ -124,7 +124,7 @@ def _settle(model: Filter, batch: list[Owed]) -> list[Owed]:
                     row = owed.row._replace(lesson=memory.offered, origin="moved again")
                     teaching = _teaching(row, owed.message, owed.teaching.user)
                     again.append(owed._replace(row=row, teaching=teaching))
-        sightings.remove(connection, sightings.owed, paid)
+        sightings.remove(connection, watched.owed, paid)
     for owed in forgotten:
         model.forget(owed.message, owed.teaching.user)
     return again

@@ -19,7 +19,7 @@ from sqlalchemy import Connection
 from mailnb.errors import StoreError
 from mailnb.store import schema, snapshots
 from mailnb.store.database import Database
-from mailnb.store.rows import IN_FORCE
+from mailnb.store.rows import IN_FORCE, insert
 
 _SIGNATURE = b"mailnb backup "
 _FIRST_LINE = _SIGNATURE + b"1\n"
@@ -158,10 +158,7 @@ def _load(database: Database, frames: Iterator[bytes], replace: bool) -> int:
             connection.execute(table.delete())
         for frame in frames:
             batch = msgspec.msgpack.decode(frame, type=Batch)
-            table = schema.metadata.tables[batch.table]
-            names = table.c.keys()
-            rows = [dict(zip(names, row, strict=True)) for row in batch.rows]
-            connection.execute(table.insert(), rows)
+            insert(connection, schema.metadata.tables[batch.table], batch.rows)
         # Faults belong to the processes that reported them, which would never clear these.
         connection.execute(schema.problems.delete())
         # A new epoch makes every running process drop the model in its memory.

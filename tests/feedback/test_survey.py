@@ -15,7 +15,7 @@ from mailnb.feedback.teach import owed_rows, teach, with_mail
 from mailnb.filter import Filter
 from mailnb.mail.message import Message
 from mailnb.setup.samples import sample, samples
-from mailnb.store import sightings
+from mailnb.store import sightings, watched
 from tests.feedback.support import (
     CONFIRM_HAM,
     DAY,
@@ -28,7 +28,7 @@ from tests.feedback.support import (
     mail,
 )
 
-TABLES = (sightings.mailboxes, sightings.copies, sightings.messages, sightings.owed)
+TABLES = (watched.mailboxes, watched.copies, watched.messages, watched.owed)
 
 
 @pytest.fixture
@@ -260,3 +260,19 @@ def test_retraining_keeps_lessons_whose_mail_is_gone(model, box):
     assert [(each.label, each.confirmation) for each in teachings] == [CONFIRM_HAM]
     model.retrain(teachings)
     assert [lesson(model, junked), lesson(model, read)] == [SPAM, CONFIRM_HAM]
+
+
+@pytest.mark.parametrize("deliveries", [1, 501])
+def test_a_move_vouches_for_no_spam_that_came_since_the_last_look(
+    model, box, monkeypatch, deliveries
+):
+    box.folder(".Junk")
+    file = box.put("", mail(), age=1)
+    catch_up(model, box.settings)
+    box.move(file, ".Junk")
+    for _ in range(deliveries):
+        box.put(".Junk", mail(stamp="spam"), age=-1)
+    for days in (2, 8):
+        later(monkeypatch, days)
+        catch_up(model, box.settings)
+    assert model.status().lessons["spam"] == 1

@@ -6,7 +6,7 @@ import pytest
 from mailnb.errors import StoreError
 from mailnb.filter import Filter, Teaching
 from mailnb.setup.samples import quiet_spam, sample, samples
-from mailnb.store import schema, sightings
+from mailnb.store import schema, sightings, watched
 from mailnb.store.backup import back_up, restore
 from mailnb.store.database import Database
 from tests.interop.servers import PostgreSQL, run_mailnb, wait_until
@@ -41,7 +41,7 @@ def source(tmp_path):
         model.forget(sample("ham", 0))
         model.tally("spam")
         with model.database.write() as connection:
-            sightings.claim(connection, sightings.MailboxRow(2**62, 7, imported=True, seen=1.5))
+            sightings.claim(connection, watched.MailboxRow(2**62, 7, imported=True, seen=1.5))
     return where
 
 
