@@ -96,13 +96,15 @@ class Filter:
         follow: bool = True,
         create: bool = True,
         share: Path | None = None,
+        plugins: Plugins | None = None,
     ) -> Self:
         """`db` is a path or URL. With `follow`, a thread picks up other processes' lessons.
 
         Processes that name the same private folder as `share` keep one table in memory for all.
+        `plugins` are those of `settings`, if the caller has loaded them already.
         """
         settings = settings or Settings()
-        plugins = Plugins(settings.plugins)
+        plugins = plugins or Plugins(settings.plugins)
         model = cls(Database(db, create), plugins, settings, share)
         try:
             model._replica.follow()

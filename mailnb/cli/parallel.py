@@ -1,9 +1,10 @@
 """Work through messages on every core, in order and in bounded memory."""
 
 import os
+import pickle
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, cycle, islice
 from typing import Any, TypeVar
 
 from mailnb.errors import MailnbError
@@ -39,13 +40,17 @@ def _in_workers(work: Callable[[list[T]], R], chunks: Iterator[list[T]], cores: 
     global _work
     _work = work
     gc.freeze()  # or each worker's collector would touch, and so copy, every inherited page
+    # Enough is queued to keep the workers busy while the caller commits a batch. Results come back
+    # in files in memory, since a pipe would wake both sides for every 64 KB.
+    trays = [os.memfd_create("results") for _ in range(2 * cores + 6)]
     pool = ProcessPoolExecutor(cores, multiprocessing.get_context("fork"), _follow_parent)
+    jobs = ((tray, pool.submit(_call, chunk, tray)) for tray, chunk in zip(cycle(trays), chunks))
     try:
-        # Enough is queued to keep the workers busy while the caller commits a batch.
-        pending = deque(pool.submit(_call, chunk) for chunk in islice(chunks, 2 * cores + 6))
+        pending = deque(islice(jobs, len(trays)))
         while pending:
-            result = pending.popleft().result()
-            pending.extend(pool.submit(_call, chunk) for chunk in islice(chunks, 1))
+            tray, job = pending.popleft()
+            result = pickle.loads(os.pread(tray, job.result(), 0))
+            pending.extend(islice(jobs, 1))
             yield result
     except BrokenProcessPool:
         raise MailnbError(
@@ -53,10 +58,12 @@ def _in_workers(work: Callable[[list[T]], R], chunks: Iterator[list[T]], cores: 
         ) from None
     finally:
         pool.shutdown(cancel_futures=True)
+        for tray in trays:
+            os.close(tray)
 
 
-def _call(chunk: list[Any]) -> Any:
-    return _work(chunk)
+def _call(chunk: list[Any], tray: int) -> int:
+    return os.pwrite(tray, pickle.dumps(_work(chunk), pickle.HIGHEST_PROTOCOL), 0)
 
 
 def _follow_parent() -> None:

@@ -2,6 +2,7 @@
 
 import argparse
 from collections import Counter
+from itertools import chain, islice
 from typing import TYPE_CHECKING
 
 from mailnb.cli.labelled import add_labelled_mail, labelled_mail, mixed
@@ -37,23 +38,29 @@ def register(commands: Commands) -> None:
 def teachings(
     reading: "Reading", streams: "Iterable[Iterator[tuple[Label, Item]]]", user: str | None
 ) -> "Iterator[Teaching]":
+    labelled = iter(reading.each(reading.plugins.digest, mixed(streams), "Learning"))
+    first = list(islice(labelled, 1))  # sets the workers going, as the next import takes a while
     from mailnb.filter import Teaching
 
-    labelled = reading.each(reading.plugins.digest, mixed(streams), "Learning")
-    for (label, _), digest in labelled:
-        yield Teaching(digest, label, user, origin="train", keep=True)
+    return (
+        Teaching(digest, label, user, origin="train", keep=True)
+        for (label, _), digest in chain(first, labelled)
+    )
 
 
 def _train(args: argparse.Namespace, settings: Settings) -> int:
     give_way()  # before the imports, which are a quarter of a second of work themselves
     from mailnb.cli.reading import Reading
-    from mailnb.filter import Filter, Outcome
+    from mailnb.plugin.runner import Plugins
 
     if not (streams := labelled_mail(args)):
         raise MailnbError("Name the mail to learn from, with --ham, --spam or --index.")
-    with Filter.open(settings.database, settings, follow=False) as model:
-        reading = Reading(model.plugins)
-        outcomes = Counter(model.learn_many(teachings(reading, streams, args.user)))
+    reading = Reading(Plugins(settings.plugins))
+    lessons = teachings(reading, streams, args.user)
+    from mailnb.filter import Filter, Outcome
+
+    with Filter.open(settings.database, settings, follow=False, plugins=reading.plugins) as model:
+        outcomes = Counter(model.learn_many(lessons))
         missing = model.missing
     status = reading.finish()
     print(
@@ -66,8 +73,6 @@ def _train(args: argparse.Namespace, settings: Settings) -> int:
 
 
 def _forget(args: argparse.Namespace, settings: Settings) -> int:
-    from itertools import chain
-
     from mailnb.cli.reading import Reading
     from mailnb.filter import Filter
     from mailnb.mail.mailboxes import find_mail
@@ -87,8 +92,8 @@ def _forget(args: argparse.Namespace, settings: Settings) -> int:
             status = reading.finish()
             print(f"Forgot {sum(found):,} of {len(found):,} messages.")
             if not all(found):
-                whose = "this user" if args.user else "no user; `history` shows who taught what"
-                print(f"The rest had no lesson taught by {whose}.")
+                whose = "by this user" if args.user else "without --user"
+                print(f"The rest had not been taught {whose}. `history` shows who taught what.")
             return status
         if args.since is not None:
             count = model.forget_since(args.since, args.user)

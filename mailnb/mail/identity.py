@@ -5,8 +5,6 @@ The second tells apart messages that agree in those, by fields that a mail serve
 A stamp carries the identity, and is believed only if its first half matches the message.
 """
 
-import re
-
 from xxhash import xxh3_64_hexdigest
 
 from mailnb.mail.layout import Layout
@@ -17,15 +15,14 @@ _SPACE = b" \t\r\n\0>"
 _BODY_START = 1 << 20
 _BODY_END = 1 << 15
 _CHUNK = 1 << 18
-_NAMING_FIELD = re.compile(
-    rb"\n(?=[mfdtc])(message-id|from|date|to|cc)[ \t]*+:(.*+(?:\n[ \t].*+)*+)", re.IGNORECASE
-)
+_NAMING_FIELDS = (b"message-id", b"from", b"date", b"to", b"cc")
 
 
 def identify(layout: Layout, raw: bytes, body_start: int) -> str:
-    subject = layout.key_fields.get(b"subject", b"").translate(None, _SPACE)
-    names = [name.lower() + value for name, value in _NAMING_FIELD.findall(layout.fields)]
-    body = layout.stray.translate(None, _SPACE)
+    field = layout.key_fields.get
+    subject = field(b"subject", b"").translate(None, _SPACE)
+    names = [field(name, b"") for name in _NAMING_FIELDS]
+    body = layout.stray and layout.stray.translate(None, _SPACE)
     for start in range(body_start, len(raw), _CHUNK):
         body += raw[start : start + _CHUNK].translate(None, _SPACE)
         if len(body) > _BODY_START:

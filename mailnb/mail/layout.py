@@ -10,30 +10,33 @@ from msgspec import Struct
 
 from mailnb.mail.stamp import without_spam_headers
 
+_VALUE = rb".*+(?:\n[ \t].*+)*+"
 # Added, dropped or rewritten by delivery, by mailbox formats or by mail clients. Some of them
 # record the message's folder or another filter's verdict, which the model must not lean on.
-_VOLATILE = re.compile(
-    rb"\n(?=[bcdelrsx])(?:x-(?:original-to|envelope-(?:to|from)|status|keywords|uidl?|imap(?:base)?"
-    rb"|account-key|gmail-labels|gm-thrid|bogosity|(?:r?spam|mozilla-|sieve)[!-9;-~]*+)|return-path"
-    rb"|delivered-to|delivery-date|envelope-to|(?:resent-)?bcc|status|content-length|lines)"
-    rb":.*+(?:\n[ \t].*+)*+",
-    re.IGNORECASE,
+_VOLATILE = (
+    rb"(?=[bcdelrsxBCDELRSX])(?i:x-(?:original-to|envelope-(?:to|from)|status|keywords|uidl?"
+    rb"|imap(?:base)?|account-key|gmail-labels|gm-thrid|bogosity|(?:r?spam|mozilla-|sieve)[!-9;-~]*+)"
+    rb"|return-path|delivered-to|delivery-date|envelope-to|(?:resent-)?bcc|status|content-length|lines)"
 )
-_NOT_A_PLAIN_FIELD = re.compile(rb"\n(?![!-9;-~]++:|[ \t])")
-_SPACED_NAME = re.compile(rb"(\n[!-9;-~]++)[ \t]++:")
-_FIRST_HOP = re.compile(rb"\nReceived:.*+(?:\n[ \t].*+)*+")
-_LEAD_IN = re.compile(rb"(?:\nFrom (?![ \t]*:).*+)?((?:\n[ \t].*+)*+)")
+# A volatile field, or else a line that is no field, with all that follows it as the group.
+_NOT_THE_SENDERS_FIELD = re.compile(
+    rb"\n(?![ \t]|Received:)(?:%b:%b|(?![!-9;-~]++:)((?s:.*)))" % (_VOLATILE, _VALUE)
+)
+# A pattern skips an alternative fastest if its first letter is spelled out in both cases.
 _KEY_FIELD = re.compile(
-    rb"\n(?=[cs])(subject|content-(?:type|transfer-encoding|disposition)):(.*+(?:\n[ \t].*+)*+)",
-    re.IGNORECASE,
+    rb"\n(?![ \t])([Ss](?i:ubject)|[Ff](?i:rom)|[Tt][Oo]|[Dd](?i:ate)|[Mm](?i:essage-id)"
+    rb"|[Rr](?i:eply-to)|[Cc](?i:c|ontent-(?:type|transfer-encoding|disposition))):(%b)" % _VALUE
 )
+_SPACED_NAME = re.compile(rb"(\n[!-9;-~]++)[ \t]++:")
+_FIRST_HOP = re.compile(rb"\nReceived:%b" % _VALUE)
+_LEAD_IN = re.compile(rb"(?:\nFrom (?![ \t]*:).*+)?((?:\n[ \t].*+)*+)")
 _FIELD_START = re.compile(rb"\n[^ \t].{0,160}+(?:\n[ \t].{0,100}+)?")
 
 
 class Layout(Struct, gc=False):
     fields: bytes  # each line is led by LF
     stray: bytes  # lines before the blank one that are no header fields; they begin the body
-    key_fields: dict[bytes, bytes]  # the first Subject and the MIME fields, by lower-case name
+    key_fields: dict[bytes, bytes]  # the first value of each _KEY_FIELD, by lower-case name
 
 
 def lay_out(lines: bytes) -> Layout:
@@ -41,18 +44,21 @@ def lay_out(lines: bytes) -> Layout:
     stray = b""
     if lines.startswith((b"\n ", b"\n\t", b"\nFrom ")) and (lead_in := _LEAD_IN.match(lines)):
         stray, lines = lead_in[1], lines[lead_in.end() :]
-    end = _NOT_A_PLAIN_FIELD.search(lines)
-    if end and _SPACED_NAME.match(lines, end.start()):
-        lines = _SPACED_NAME.sub(rb"\1:", lines)  # obsolete syntax, which Postfix mends
-        end = _NOT_A_PLAIN_FIELD.search(lines)
-    if end:
-        stray += without_spam_headers(lines[end.start() :])
-        lines = lines[: end.start()]
-    fields = _VOLATILE.sub(b"", lines)
+    fields, rest = _fields_and_rest(lines)
+    if rest and _SPACED_NAME.match(rest):  # obsolete syntax, which Postfix mends
+        fields, rest = _fields_and_rest(_SPACED_NAME.sub(rb"\1:", lines))
+    if rest:
+        stray += without_spam_headers(rest)
     if (hop := _FIRST_HOP.match(fields)) and b"with LMTP" in hop[0]:
         fields = fields[hop.end() :]  # delivery added it, though there may be no stamp to tell by
     key_fields = {name.lower(): value for name, value in reversed(_KEY_FIELD.findall(fields))}
     return Layout(fields, stray, key_fields)
+
+
+def _fields_and_rest(lines: bytes) -> tuple[bytes, bytes]:
+    parts = _NOT_THE_SENDERS_FIELD.split(lines)
+    rest = parts[-2] if len(parts) > 1 else None
+    return b"".join(parts[::2]), b"" if rest is None else b"\n" + rest
 
 
 def shorten(fields: bytes, limit: int) -> bytes:

@@ -1,10 +1,8 @@
 """Line endings, and where a header block ends."""
 
-import re
-
 import numpy as np
 
-_BLANK_LINE = re.compile(rb"\n\r?\n")
+from mailnb.mail.search import count, find
 
 
 def to_lf(raw: bytes) -> bytes:
@@ -26,5 +24,17 @@ def header_end(raw: bytes, limit: int | None = None) -> int:
     if raw.startswith((b"\n", b"\r\n")):
         return 0
     limit = len(raw) if limit is None else min(limit, len(raw))
-    blank = _BLANK_LINE.search(raw, 0, limit)
-    return blank.start() + 1 if blank else limit
+    end = find(raw, b"\n\r\n", 0, limit) + 1 or limit
+    return find(raw, b"\n\n", 0, end) + 1 or end
+
+
+def header_lines(raw: bytes, limit: int) -> tuple[bytes, bytes, int]:
+    """The message, its header lines with each led by LF, and the offset at which they end.
+
+    A bare CR among them ends a line, as it does once the proxy has passed the message on.
+    """
+    end = header_end(raw, limit)
+    head = raw[:end].replace(b"\r", b"")
+    if len(head) < end and end - len(head) != count(raw, b"\r\n", 0, end):
+        return header_lines(to_lf(raw), limit)
+    return raw, b"\n" + head.removesuffix(b"\n") if head else b"", end

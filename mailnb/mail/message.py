@@ -1,12 +1,13 @@
 """A bounded view of one message: the same at the proxy and later in a mailbox. It never raises."""
 
+from codecs import BOM_UTF8
 from functools import cached_property
 
 from msgspec import Struct
 
 from mailnb.mail.identity import identify, same_content
 from mailnb.mail.layout import lay_out, shorten
-from mailnb.mail.lines import header_end, to_lf
+from mailnb.mail.lines import header_lines
 from mailnb.mail.mime import Attachment, parse_fields, read_structure
 from mailnb.mail.stamp import Verdicts, find_mark
 from mailnb.mail.visible import collapse, excerpt, visible_text
@@ -17,12 +18,13 @@ HEADER_EXCERPT_BYTES = 3000
 _HEADER_BYTES = 1 << 18  # what comes after this many counts as body
 _PLAIN_BESIDE_HTML = 400  # characters: that is a list's footer, or else padding
 _MOST_TEXTS = 6
+_FOR_MIME = {b"subject", b"content-type", b"content-transfer-encoding", b"content-disposition"}
 
 
 class _Content(Struct, gc=False):
     subject: str
     text: str
-    html: str
+    html: bytes
     attachments: list[Attachment]
     defects: set[str]
 
@@ -31,14 +33,7 @@ class Message:
     """What plugins see. `arriving` says that any stamp in `raw` is the sender's forgery."""
 
     def __init__(self, raw: bytes, *, arriving: bool = False) -> None:
-        raw = bytes(raw).removeprefix(b"\xef\xbb\xbf")
-        end = header_end(raw, _HEADER_BYTES)
-        head = raw[:end]
-        if b"\r" in head and b"\r" in (head := head.replace(b"\r\n", b"\n")):
-            raw = to_lf(raw)  # the proxy makes a line ending of a bare CR
-            end = header_end(raw, _HEADER_BYTES)
-            head = raw[:end]
-        lines = b"\n" + head.removesuffix(b"\n") if head else b""
+        raw, lines, end = header_lines(bytes(raw).removeprefix(BOM_UTF8), _HEADER_BYTES)
         self.raw, self._lines, self._body_start = raw, lines, end
         self.stamp: Verdicts | None = None
         self._read: _Content | None = None
@@ -50,6 +45,7 @@ class Message:
             self._layout = lay_out(lines)
         # An excerpt of the raw header lines, each led by LF, less those that delivery adds.
         self.header = shorten(self._layout.fields, HEADER_EXCERPT_BYTES)
+        self.key_fields = self._layout.key_fields
 
     @cached_property
     def identity(self) -> str:
@@ -88,8 +84,8 @@ class Message:
         return (self._read or self._content()).text
 
     @property
-    def html(self) -> str:
-        """The source of the first HTML part, or ""."""
+    def html(self) -> bytes:
+        """The source of the first HTML part in UTF-8, or nothing."""
         return (self._read or self._content()).html
 
     @property
@@ -103,12 +99,14 @@ class Message:
 
     def _content(self) -> _Content:
         layout, start = self._layout, self._body_start
-        fields = [b"%b:%b\n" % field for field in layout.key_fields.items()] or [b"subject:\n"]
+        fields = [b"%b:%b\n" % field for field in self.key_fields.items() if field[0] in _FOR_MIME]
         if not layout.stray:
             start += 2 if self.raw.startswith(b"\r", start) else 1
         body = _bounded(self.raw, start)
-        structure = read_structure(b"".join([*fields, b"\n", layout.stray]), body)
-        html, texts = "", []
+        structure = read_structure(
+            b"".join([*(fields or [b"subject:\n"]), b"\n", layout.stray]), body
+        )
+        html, texts = b"", []
         for part in structure.texts:
             if part.is_html:
                 html = html or part.content

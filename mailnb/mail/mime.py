@@ -40,7 +40,7 @@ class Attachment(NamedTuple):
 
 
 class Text(Struct, gc=False):
-    content: str
+    content: bytes  # in UTF-8
     is_html: bool
 
 
@@ -72,8 +72,8 @@ def read_structure(head: bytes, body: bytes | memoryview) -> Structure:
     nothing_found = not (structure.texts or structure.attachments) and structure.parts != 1
     if nothing_found or not structure.defects.isdisjoint(_UNREAD):
         content_type = structure.unread_type or fields.get("content-type")
-        raw = _decode(whole.partition(b"\n\n")[2], content_type, structure)
-        structure.texts.append(Text(raw, "</" in raw))
+        raw = _as_utf8(whole.partition(b"\n\n")[2], content_type, structure)
+        structure.texts.append(Text(raw, b"</" in raw))
     return structure
 
 
@@ -123,19 +123,18 @@ def _texts(part: PyLazyMimePart, structure: Structure) -> list[Text]:
         return []
     if fields.get("content-transfer-encoding", [""])[0].rstrip().endswith(_LEFT_TO_US):
         content = binascii.a2b_qp(content)
-    return [Text(_decode(content, fields.get("content-type"), structure), kind == "text/html")]
+    return [Text(_as_utf8(content, fields.get("content-type"), structure), kind == "text/html")]
 
 
-def _decode(content: bytes, content_type: list[str] | None, structure: Structure) -> str:
-    """By the declared charset, or as UTF-8. Bytes that fit neither survive as surrogates."""
+def _as_utf8(content: bytes, content_type: list[str] | None, structure: Structure) -> bytes:
+    """From the declared charset. With none that is known, the bytes stay as they are."""
     declared = _CHARSET.search(content_type[0]) if content_type else None
     charset = _codec(declared[1]) if declared else "utf-8"
     if not charset:
         structure.defects.add("unknown-charset")
-        charset = "utf-8"
-    text = content.decode(charset, "surrogateescape" if charset == "utf-8" else "replace")
-    # UTF-7 alone can spell half of a surrogate pair, which no later step could encode.
-    return text.encode(errors="replace").decode() if charset == "utf-7" else text
+    elif charset != "utf-8":
+        return content.decode(charset, "replace").encode(errors="replace")
+    return content
 
 
 @lru_cache(maxsize=256)

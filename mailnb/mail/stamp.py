@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 from mailnb.bayes.corrected import sigmoid
 from mailnb.mail.lines import header_end
+from mailnb.mail.search import find
 
 Verdicts = Literal["spam", "ham", "unsure"]
 
@@ -24,9 +25,9 @@ _SPAM_HEADER = re.compile(rb"\nx-spam[!-9;-~]*+[ \t]*+:.*+(?:\n[ \t].*+)*+", re.
 _FIELD = re.compile(rb"\n[^ \t]")
 _SUBJECT = re.compile(rb"\nsubject[ \t]*:[ \t]?", re.IGNORECASE)
 _RECEIVED = re.compile(rb"\nreceived:.*+(?:\n[ \t].*+)*+", re.IGNORECASE)
+_MARK_START = f"\n{MARKER}: v=1; ".encode()
 _MARK = re.compile(
-    rb"\n%b: v=1; verdict=(spam|ham|unsure); p=[0-9.]+; id=([0-9a-f]{32});(?: tag=(\d{1,3});)?"
-    % MARKER.encode()
+    _MARK_START + rb"verdict=(spam|ham|unsure); p=[0-9.]+; id=([0-9a-f]{32});(?: tag=(\d{1,3});)?"
 )
 
 
@@ -114,8 +115,8 @@ def restamp(
 
 def find_mark(lines: bytes) -> Mark | None:
     """The topmost stamp among header lines that are each led by LF."""
-    mark = _MARK.search(lines)
-    if not mark:
+    first = find(lines, _MARK_START, 0, len(lines))
+    if first < 0 or not (mark := _MARK.search(lines, first)):
         return None
     below = lines[mark.end() :]
     if "\n{}: {}".format(*UNSEEN_RECEIVED).encode() in lines:

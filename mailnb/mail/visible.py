@@ -2,6 +2,7 @@
 
 import html
 import re
+from functools import lru_cache
 
 from mailnb.mail.hiding import content_of, without_hidden
 
@@ -12,11 +13,18 @@ _END_SEARCHED = 1 << 13
 _INVISIBLE_LETTERS = "\u00ad\u034f\u200b\u200c\u200d\u200e\u200f\u2060\ufeff"
 _OTHER_SPACES = "\u00a0\u2002\u2003\u2007\u2009\u202f\u2800\u3000"
 _SPACES = re.compile("   *")
-# Inline tags inside a word join its halves: senders put them there to break it up.
-_INLINE = r"/?(?i:span|font|b|i|u|em|strong)\b[^>]*+>?"
-_INLINE_TAGS = re.compile(rf"<(?<=[^\s>]<){_INLINE}(?:<{_INLINE}){{0,20}}")
-_TAGS = re.compile(r"<[a-zA-Z/!?][^>]*+>?[ \t\r\n]*+")
-_ENDLESS_NUMBER = re.compile(r"&#\d{100,}")  # more digits than Python will convert
+# Inline tags inside a word join its halves: senders put them there to break it up. Any other run
+# of tags is a gap, and matches the empty group.
+_TAGS = re.compile(
+    rb"<(?:(?<=[^ \t\r\n>]<)%(inline)b(?:<%(inline)b){0,20}|(?=[a-zA-Z/!?])()%(tag)b(?:<%(tag)b)*+)"
+    % {
+        b"inline": rb"/?(?i:span|font|b|i|u|em|strong)\b[^>]*+>?",
+        b"tag": rb"[a-zA-Z/!?][^>]*+>?[ \t\r\n]*+",
+    }
+)
+_GAPS = {None: b"", b"": b" "}
+# The rest of an endless one is dropped: Python refuses to convert so many digits.
+_ENTITY = re.compile(rb"(&#?\w{1,100}+;?)(?:(?<=\w{99})\w*+;?|)")
 
 
 def collapse(text: str, limit: int) -> str:
@@ -36,8 +44,9 @@ def collapse(text: str, limit: int) -> str:
     return result.rstrip(" ")[:limit]
 
 
-def excerpt(text: str, limit: int) -> str:
+def excerpt(utf8: bytes, limit: int) -> str:
     """Collapsed text, whole if it fits. Else its start and its end, where the link to click is."""
+    text = utf8.decode("utf-8", "surrogateescape")
     start = collapse(text, limit + 1)
     if len(start) <= limit:
         return start
@@ -45,20 +54,29 @@ def excerpt(text: str, limit: int) -> str:
     return f"{start[: limit - limit // 3 - 1]} {ending}"
 
 
-def visible_text(source: str, limit: int) -> tuple[str, bool]:
-    """An excerpt of the text that HTML shows, and whether any element was hidden."""
+def visible_text(source: bytes, limit: int) -> tuple[str, bool]:
+    """An excerpt of the text that HTML in UTF-8 shows, and whether any element was hidden."""
     markup = content_of(source)
     shown = without_hidden(markup, source)
-    # If next to nothing is left, the hiding was misread or is all that there is to go by.
-    return _text_of(shown, limit) or _text_of(markup, limit), len(shown) < len(markup)
+    text, is_partly_hidden = _text_of(shown, limit), len(shown) < len(markup)
+    if is_partly_hidden and not text:  # the hiding was misread, or is all that there is to go by
+        text = _text_of(markup, limit)
+    return text, is_partly_hidden
 
 
-def _text_of(markup: str, limit: int) -> str:
+def _text_of(markup: bytes, limit: int) -> str:
     if len(markup) > 2 * _MARKUP_AT_EACH_END:
         ending = markup[-_MARKUP_AT_EACH_END:]
-        markup = f"{markup[:_MARKUP_AT_EACH_END]}<p> {ending[max(ending.find('<'), 0) :]}"
-    text = _TAGS.sub(" ", _INLINE_TAGS.sub("", markup))
-    if "&" in text:
-        text = text.replace("&nbsp;", " ").replace("&zwnj;", "")
-        text = html.unescape(_ENDLESS_NUMBER.sub(" ", text))
+        markup = markup[:_MARKUP_AT_EACH_END] + b"<p> " + ending[max(ending.find(b"<"), 0) :]
+    parts = _TAGS.split(markup)
+    parts[1::2] = map(_GAPS.__getitem__, parts[1::2])
+    if b"&" in (text := b"".join(parts)):
+        parts = _ENTITY.split(text)
+        parts[1::2] = map(_unescaped, parts[1::2])
+        text = b"".join(parts)
     return excerpt(text, limit)
+
+
+@lru_cache(maxsize=1024)
+def _unescaped(entity: bytes) -> bytes:
+    return html.unescape(entity.decode()).encode()

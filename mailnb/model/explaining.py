@@ -11,7 +11,7 @@ from mailnb.model import scoring
 from mailnb.model.scoring import Verdict
 from mailnb.model.state import Model
 from mailnb.plugin.evidence import Evidence, split_key
-from mailnb.plugin.hashing import Piece, cut_slots, ready_slots, word_spans
+from mailnb.plugin.hashing import WORDS, Piece, numbered_slots, word_spans
 from mailnb.plugin.runner import Plugins
 from mailnb.text import printable
 
@@ -86,12 +86,12 @@ def _token_scores(model: Model, evidence: Evidence, keys: list[str], user: str) 
 
 def _words_by_slot(piece: Piece) -> dict[int, str]:
     """A gram goes by the word around its middle."""
+    slots = numbered_slots([piece]).tolist()
     if isinstance(piece.content, list):
         names = [printable(token, _LONGEST_WORDS) for token in piece.content]
-        return dict(zip(ready_slots(piece), names, strict=True))
-    slots = cut_slots([piece])[0].tolist()
+        return dict(zip(slots, names, strict=True))
     text = b" " + piece.content + b"    "
-    starts, ends = (offsets.tolist() for offsets in word_spans(text))
+    starts, ends = ((offsets + 1).tolist() for offsets in word_spans(text))
     if not starts:
         return dict.fromkeys(slots, "(white space)")
     headers = list(_HEADER_NAME.finditer(text)) if piece.content.startswith(b"\n") else []
@@ -103,10 +103,10 @@ def _words_by_slot(piece: Piece) -> dict[int, str]:
             words = header[1] + b": " + words
         return printable(words, _LONGEST_WORDS)
 
-    if piece.gram:
-        single = [name(word, word) for word in range(len(starts))]
-        middles = np.arange(len(slots)) + 1 + piece.gram // 2
-        names = [single[max(word - 1, 0)] for word in np.searchsorted(starts, middles, "right")]
+    single = [name(word, word) for word in range(len(starts))]
+    if piece.cut == WORDS:
+        names = [*single, *(name(word - 1, word) for word in range(1, len(starts))), single[-1]]
     else:
-        names = [name(token // 2, (token + 1) // 2) for token in range(len(slots))]
+        middles = np.arange(len(slots)) + 1 - (piece.cut - 1) // 2
+        names = [single[max(word - 1, 0)] for word in np.searchsorted(starts, middles, "right")]
     return dict(zip(reversed(slots), reversed(names), strict=True))

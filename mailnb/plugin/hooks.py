@@ -28,10 +28,10 @@ class Words(Struct, gc=False):
 
 
 class Grams(Struct, gc=False):
-    """Runs of `size` bytes (2 to 8) of `text`. They overlap so much that a fixed half is kept."""
+    """Each run of `size` bytes (2 to 8) of `text`, as if that had spaces at both ends."""
 
     text: str | bytes
-    size: int = 5
+    size: int = 4
     weight: float = 0.2
 
 

@@ -8,7 +8,6 @@ import dataclasses
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import Any
@@ -23,7 +22,7 @@ from mailnb.plugin import hooks
 from mailnb.plugin.hashing import HASH_VERSION
 from mailnb.text import printable
 
-Hook = Callable[[Any], Any]
+Hook = Callable[[Any, Any], Any]  # given what the hook is about, and the plugin's options
 
 
 @dataclass
@@ -91,15 +90,20 @@ def _load(point: EntryPoint, settings: PluginSettings, manager: pluggy.PluginMan
     for caller in manager.get_hookcallers(module) or ():
         for hook in caller.get_hookimpls():
             if hook.plugin is module:
-                plugin.hooks[caller.name.removeprefix("mailnb_")] = _bind(hook, options)
+                plugin.hooks[caller.name.removeprefix("mailnb_")] = _as_hook(hook)
     return plugin
 
 
-def _bind(hook: pluggy.HookImpl, options: object) -> Hook:
-    """Every hook has one argument besides `options`, and an implementation may take either."""
+def _as_hook(hook: pluggy.HookImpl) -> Hook:
+    """An implementation takes either of its hook's two arguments, or both in any order."""
     function: Callable[..., Any] = hook.function
-    if hook.argnames[:1] == ("options",):
-        function = partial(function, options)
-    elif "options" in hook.argnames:
-        return partial(function, options=options)
-    return function if set(hook.argnames) - {"options"} else lambda _: function()
+    match hook.argnames:
+        case (_, "options"):
+            return function
+        case ("options", _):
+            return lambda about, options: function(options, about)
+        case ("options",):
+            return lambda _, options: function(options)
+        case (_,):
+            return lambda about, _: function(about)
+    return lambda *_: function()

@@ -11,7 +11,7 @@ from typing import Any
 from mailnb.config.model import PluginSettings
 from mailnb.mail.message import Message, as_message
 from mailnb.plugin.evidence import BATCH, SLOT_BYTES, Digest, Evidence, source_key
-from mailnb.plugin.hashing import Piece, distinct_slots
+from mailnb.plugin.hashing import READY, WORDS, Piece, distinct_slots
 from mailnb.plugin.hooks import Event, Grams, Words
 from mailnb.plugin.loading import Plugin, describe_fault, fingerprint_of, load_plugins
 
@@ -19,9 +19,9 @@ MOST_TOKENS = 20_000  # in a field; also the most bytes that are cut into words 
 MOST_NAMES = 100  # fields or values from one hook
 _LONGEST_VALUE = 100
 _AS_THEY_CAME = "surrogateescape"  # for bytes in mail that were not UTF-8
-_PLAIN_WEIGHT = 0.2
+_READY_WEIGHT = 0.2
 # A field shares its weight among its tokens and this many more, so that a few say less than many.
-_IMAGINED_CUT_TOKENS, _IMAGINED_PLAIN_TOKENS = 60, 20
+_IMAGINED_CUT, _IMAGINED_READY = 60, 20
 _LOG_INTERVAL = 60.0
 
 log = logging.getLogger("mailnb.plugins")
@@ -78,19 +78,18 @@ class Plugins:
 
     @staticmethod
     def hash(batch: list[tuple[list[Piece], Values]]) -> list[Evidence]:
-        evidence = []
-        tokens = iter(distinct_slots([piece for pieces, _ in batch for piece in pieces]))
+        tokens, counted = distinct_slots([piece for pieces, _ in batch for piece in pieces])
+        evidence, all_sizes, end = [], iter(counted), 0
         for pieces, values in batch:
-            fields, sizes, scales, packed = [], [], [], []
+            fields, sizes, scales = [], [], []
             for piece in pieces:
-                if size := len(slots := next(tokens)) // SLOT_BYTES:
-                    cut = isinstance(piece.content, bytes)
-                    imagined = _IMAGINED_CUT_TOKENS if cut else _IMAGINED_PLAIN_TOKENS
+                if size := next(all_sizes):
+                    imagined = _IMAGINED_READY if piece.cut == READY else _IMAGINED_CUT
                     fields.append(piece.key)
                     sizes.append(size)
                     scales.append(piece.weight / (size + imagined))
-                    packed.append(slots)
-            evidence.append(Evidence(fields, sizes, scales, b"".join(packed), values))
+            start, end = end, end + SLOT_BYTES * sum(sizes)
+            evidence.append(Evidence(fields, sizes, scales, tokens[start:end], values))
         return evidence
 
     def pieces_and_values(self, message: Message) -> tuple[list[Piece], Values]:
@@ -100,12 +99,12 @@ class Plugins:
         for number, plugin, kind, hook in self._calls:
             marker[0] = number
             try:
-                if (result := hook(message)) is None:
+                if (result := hook(message, plugin.options)) is None:
                     continue
                 if kind == "tokens":
-                    pieces += self._pieces(plugin, result)
+                    pieces += self._pieces(plugin.name, result)
                 else:
-                    values |= self._values(plugin, result, kind == "numbers")
+                    values |= self._values(plugin.name, result, kind == "numbers")
             except (Exception, SystemExit) as error:
                 self._fault(plugin, describe_fault(error))
         marker[0] = 0
@@ -116,7 +115,7 @@ class Plugins:
         for number, plugin in self._observers:
             marker[0] = number
             try:
-                plugin.hooks["observe"](event)
+                plugin.hooks["observe"](event, plugin.options)
             except (Exception, SystemExit) as error:
                 self._fault(plugin, describe_fault(error))
         marker[0] = 0
@@ -132,33 +131,32 @@ class Plugins:
     def _implementing(self, hook: str) -> list[tuple[int, Plugin]]:
         return [pair for pair in enumerate(self._plugins, 1) if hook in pair[1].hooks]
 
-    def _pieces(self, plugin: Plugin, result: Any) -> list[Piece]:
+    def _pieces(self, plugin: str, result: Any) -> list[Piece]:
         if not isinstance(result, (dict, Mapping)):
-            return [self._piece(plugin, "tokens", result)]
+            result = {"tokens": result}
         if len(result) > MOST_NAMES:
             raise ValueError(f"more than {MOST_NAMES} fields")
-        return [self._piece(plugin, name, tokens) for name, tokens in result.items()]
-
-    def _piece(self, plugin: Plugin, name: str, tokens: Any) -> Piece:
-        if isinstance(tokens, Words):
-            gram = 0
-        elif isinstance(tokens, Grams):
-            if type(gram := tokens.size) is not int or not 2 <= gram <= 8:
-                raise ValueError(f"a gram has 2 to 8 bytes, not {gram!r}")
-        elif isinstance(tokens, (str, bytes)):
-            raise TypeError("tokens are a list of strings, not one string")
-        else:
-            ready = [str.encode(one, "utf-8", _AS_THEY_CAME) for one in islice(tokens, MOST_TOKENS)]
-            return Piece(self._key(plugin.name, name, False), ready, 0, _PLAIN_WEIGHT)
-        text: Any = tokens.text
-        weight, prose = tokens.weight, False
-        if not 0 < weight <= 1:
-            raise ValueError(f"a weight is above 0 and at most 1, not {weight!r}")
-        if type(text) is not bytes:
-            if (prose := not gram) and self._rewriters:
-                text = self._rewrite(text)
-            text = str.encode(text, "utf-8", _AS_THEY_CAME)
-        return Piece(self._key(plugin.name, name, prose), text[:MOST_TOKENS], gram, float(weight))
+        pieces = []
+        for name, tokens in result.items():
+            if isinstance(tokens, Words):
+                cut = WORDS
+            elif isinstance(tokens, Grams):
+                if type(cut := tokens.size) is not int or not 2 <= cut <= 8:
+                    raise ValueError(f"a gram has 2 to 8 bytes, not {cut!r}")
+            else:
+                ready = _encoded(tokens)
+                pieces.append(Piece(self._key(plugin, name, False), ready, READY, _READY_WEIGHT))
+                continue
+            text: Any = tokens.text
+            weight, prose = float(tokens.weight), False
+            if not 0.0 < weight <= 1.0:
+                raise ValueError(f"a weight is above 0 and at most 1, not {weight!r}")
+            if type(text) is not bytes:
+                if (prose := cut == WORDS) and self._rewriters:
+                    text = self._rewrite(text)
+                text = str.encode(text, "utf-8", _AS_THEY_CAME)
+            pieces.append(Piece(self._key(plugin, name, prose), text[:MOST_TOKENS], cut, weight))
+        return pieces
 
     def _rewrite(self, text: str) -> str:
         marker = self.marker
@@ -166,14 +164,14 @@ class Plugins:
         for number, plugin in self._rewriters:
             marker[0] = number
             try:
-                rewritten = plugin.hooks["rewrite"](text)
+                rewritten = plugin.hooks["rewrite"](text, plugin.options)
                 text = text if rewritten is None else "" + rewritten
             except (Exception, SystemExit) as error:
                 self._fault(plugin, describe_fault(error))
         marker[0] = running
         return text
 
-    def _values(self, plugin: Plugin, result: Any, numeric: bool) -> Values:
+    def _values(self, plugin: str, result: Any, numeric: bool) -> Values:
         if len(result) > MOST_NAMES:
             raise ValueError(f"more than {MOST_NAMES} values")
         values: Values = {}
@@ -182,10 +180,10 @@ class Plugins:
                 continue
             if numeric:
                 if math.isfinite(value):
-                    values[self._key(plugin.name, name, False)] = float(value)
+                    values[self._key(plugin, name, False)] = float(value)
             elif isinstance(value, (str, int)):
                 text = str(value)[:_LONGEST_VALUE]
-                values[self._key(plugin.name, name, False)] = (
+                values[self._key(plugin, name, False)] = (
                     text if text.isascii() else ascii(text)[1:-1]
                 )
             else:
@@ -207,3 +205,9 @@ class Plugins:
         if now - self._logged.get(plugin.name, -math.inf) > _LOG_INTERVAL:
             self._logged[plugin.name] = now
             log.error("plugin %s failed, and its evidence is left out: %s", plugin.name, fault)
+
+
+def _encoded(tokens: Any) -> list[bytes]:
+    if isinstance(tokens, (str, bytes)):
+        raise TypeError("tokens are a list of strings, not one string")
+    return [str.encode(token, "utf-8", _AS_THEY_CAME) for token in islice(tokens, MOST_TOKENS)]

@@ -14,11 +14,11 @@ from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
 from mailnb.errors import StoreError
-from mailnb.store import schema, sightings
+from mailnb.store import schema, watched
 from mailnb.store.private import create_private
 from mailnb.text import printable
 
-__all__ = ["Database", "sightings"]  # importing `sightings` declares its tables
+__all__ = ["Database", "watched"]  # importing `watched` declares its tables
 
 PATIENCE = 120.0  # seconds; replaying a full database holds the writer lock for a part of this
 _POSTGRESQL_LOCK = int.from_bytes(b"mailnb")

@@ -4,7 +4,9 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from mailnb.model.teaching import Course, opposes, score_of, teach
 from mailnb.plugin.evidence import Digest
@@ -31,7 +33,7 @@ class Outcome(StrEnum):
     DROPPED = "dropped"
 
 
-class Offer(NamedTuple):
+class Offer(Struct, gc=False):
     """A lesson that is ready to be recorded."""
 
     digest: Digest
@@ -42,7 +44,7 @@ class Offer(NamedTuple):
     keep: bool
 
 
-class Held(NamedTuple):
+class Held(Struct, gc=False):
     seq: int
     spam: bool
     confirmation: bool

@@ -11,7 +11,7 @@ from sqlalchemy import Connection, Row
 from mailnb.batches import chunks
 from mailnb.errors import StoreError
 from mailnb.model.state import Effect, Lesson
-from mailnb.plugin.evidence import Evidence
+from mailnb.plugin.evidence import SLOT_BYTES, Evidence
 from mailnb.plugin.hashing import SLOTS
 from mailnb.store.schema import evidence, lessons
 
@@ -39,8 +39,7 @@ _BY_IDENTITY = sql.select(
 
 def blob_of(found: Evidence) -> bytes:
     """A slot needs only three bytes: the low halves of all come first, and then the high bytes."""
-    slots = found.slots
-    tokens = slots.astype("<u2").tobytes() + (slots >> 16).astype(np.uint8).tobytes()
+    tokens = found.slots.astype("<u2").tobytes() + found.tokens[2::SLOT_BYTES]
     return encode(Evidence(found.fields, found.sizes, found.scales, tokens, found.values))
 
 

@@ -60,13 +60,13 @@ messages = Table(
     Column("gone", Double),
     sqlite_with_rowid=False,
 )
+# Partial on SQLite alone, like the index of undone lessons.
 for _column in (messages.c.due, messages.c.gone):
     Index(
         f"watched_messages_{_column.name}",
         messages.c.mailbox,
         _column,
         sqlite_where=_column.is_not(None),
-        postgresql_where=_column.is_not(None),
     )
 
 owed = Table(

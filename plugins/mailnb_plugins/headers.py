@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from mailnb.plugin import Message, Tokens, Words, hookimpl, setting
 
-VERSION = 1
+VERSION = 2
 
-_FROM = re.compile(rb"\n[Ff](?i:rom):(.*(?:\n[ \t].*)?)")
-_MESSAGE_ID_HOST = re.compile(rb"\n[Mm](?i:essage-id):[^@]{0,200}@([^>\s]*)")
+_LONGEST_SENDER = 200
+_HOST = re.compile(rb"@([^>\s]{0,200})")
 
 
 @dataclass(frozen=True)
@@ -18,13 +18,13 @@ class Options:
 
 @hookimpl
 def mailnb_tokens(message: Message, options: Options) -> dict[str, Tokens]:
-    fields: dict[str, Tokens] = {"words": Words(message.header, 0.2)}
+    fields: dict[str, Tokens] = {"words": Words(message.header, 0.25)}
     if options.subject:
-        fields["subject"] = Words(message.subject.lower(), 0.25)
-    if sender := _FROM.search(message.header):
-        address = sender[1].rpartition(b"<")[2].strip(b"> \t\n")
+        fields["subject"] = Words(message.subject.lower(), 0.2)
+    if (sender := message.key_fields.get(b"from")) is not None:
+        token = sender.rpartition(b"<")[2].strip(b"> \t\n")[:_LONGEST_SENDER]
         # Whoever forges an address seldom knows which host names its owner's messages.
-        host = _MESSAGE_ID_HOST.search(message.header)
-        token = address + b" via " + host[1].translate(None, b"0123456789") if host else address
+        if host := _HOST.search(message.key_fields.get(b"message-id", b"")):
+            token += b" via " + host[1].translate(None, b"0123456789")
         fields["sender"] = [token.lower().decode("latin-1")]
     return fields

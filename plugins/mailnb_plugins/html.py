@@ -9,7 +9,7 @@ VERSION = 1
 
 @dataclass(frozen=True)
 class Options:
-    source: int = setting(0, "Characters of HTML source to take words from.", least=0, most=20_000)
+    source: int = setting(0, "Bytes of HTML source to take words from.", least=0, most=20_000)
 
 
 @hookimpl
@@ -23,5 +23,5 @@ def mailnb_categories(message: Message) -> dict[str, str]:
 def mailnb_tokens(message: Message, options: Options) -> dict[str, Tokens] | None:
     if not options.source or not message.html:
         return None
-    source = " ".join(message.html[: 4 * options.source].split())[: options.source]
-    return {"source": Words(source.lower().encode(errors="replace"), 0.1)}
+    source = b" ".join(message.html[: 4 * options.source].split())[: options.source]
+    return {"source": Words(source.lower(), 0.1)}

@@ -2,12 +2,13 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 from mailnb.plugin import Message, Tokens, hookimpl, setting
 
 VERSION = 1
 
-_AUTHORITY = re.compile(r"://([^ \t\r\n/?#\"'<>]{1,100})")
+_AUTHORITY = re.compile(rb"://([^ \t\r\n/?#\"'<>]{1,100})")
 _SEARCHED = 1 << 18
 
 
@@ -18,14 +19,18 @@ class Options:
 
 @hookimpl
 def mailnb_tokens(message: Message, options: Options) -> dict[str, Tokens] | None:
+    source = message.html or message.text.encode(errors="replace")
     tokens: list[str] = []
-    links = _AUTHORITY.findall(message.html or message.text, 0, _SEARCHED)
-    for authority in set(links[: options.most]):
-        host = authority.rpartition("@")[2].lower().rstrip(".,;)")
-        name, _, ending = host.rpartition(".")
-        # Spam changes its hosts daily, but keeps to cheap domains and to bare addresses.
-        if ending.isdigit():
-            tokens += host, "(address)"
-        else:
-            tokens += host, f"{name.rpartition('.')[2]}.{ending}", f".{ending}"
+    for authority in set(_AUTHORITY.findall(source, 0, _SEARCHED)[: options.most]):
+        tokens += _tokens_of(authority)
     return {"hosts": tokens} if tokens else None
+
+
+@lru_cache(maxsize=1024)
+def _tokens_of(authority: bytes) -> tuple[str, ...]:
+    """Spam changes its hosts daily, but keeps to cheap domains and to bare addresses."""
+    host = authority.decode(errors="replace").rpartition("@")[2].lower().rstrip(".,;)")
+    name, _, ending = host.rpartition(".")
+    if ending.isdigit():
+        return host, "(address)"
+    return host, f"{name.rpartition('.')[2]}.{ending}", f".{ending}"

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from mailnb.plugin import Message, Tokens, Words, hookimpl, setting
 
-VERSION = 1
+VERSION = 2
 
 _NEXT_TO_NOTHING = 30
 
@@ -17,9 +17,8 @@ class Options:
 @hookimpl
 def mailnb_tokens(message: Message, options: Options) -> dict[str, Tokens]:
     text = f"{message.subject} {message.text}"
-    fields: dict[str, Tokens] = {"words": Words(text.lower() if options.fold_case else text, 0.4)}
-    if (
-        len(text) <= _NEXT_TO_NOTHING
-    ):  # or a correction of an empty message has nothing to hold on to
+    fields: dict[str, Tokens] = {"words": Words(text.lower() if options.fold_case else text, 0.5)}
+    # A correction of a nearly empty message needs something to hold on to.
+    if len(text) <= _NEXT_TO_NOTHING:
         fields["whole"] = [text.strip() or "(no text)"]
     return fields

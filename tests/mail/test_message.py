@@ -111,7 +111,7 @@ def test_other_parts_do_not_crowd_out_the_pitch(mail):
         ("<p>V<b>ia</b><!-- x -->gra</p><p>a &lt; b</p>", "Viagra a < b"),
         ('<img style="display:none">display:none is CSS', "display:none is CSS"),
         ('<div style="display:none">all there is</div>', "all there is"),
-        (f"a&#{'9' * 5000};b", "a ;b"),
+        (f"a&#{'9' * 5000};b", "a\ufffdb"),
         ('<p title="a hidden gem">a</p><!-->b', "a b"),
         ('<body bgcolor="#000"><p style="color:#fff">on black</p>b', "on black b"),
         ('a<div><p style="display:none">x</div>b<li hidden>x<li>c<td hidden>x<td>d', "a b c d"),
@@ -120,7 +120,7 @@ def test_other_parts_do_not_crowd_out_the_pitch(mail):
     ids=range(10),
 )
 def test_what_html_shows(source, text):
-    assert visible_text(source, 100)[0] == text
+    assert visible_text(source.encode(), 100)[0] == text
 
 
 @given(st.text("ab \n\r\t\xa0\u200b", max_size=60), st.integers(1, 12))
@@ -201,7 +201,8 @@ def test_every_mime_sample_is_read(public_corpus):
             expected = json.loads(answers.read_text())
             for number in expected["html_body"]:
                 if isinstance(body := expected["parts"][number]["body"], dict):
-                    text = body.get("Text") or visible_text(body.get("Html", ""), 3000)[0]
+                    html = body.get("Html", "").encode()
+                    text = body.get("Text") or visible_text(html, 3000)[0]
                     checked += 1
                     if collapse(text, 200) not in Message(file.read_bytes()).text:
                         missed.append(f"{file.parent.name}/{file.name}")

@@ -36,8 +36,8 @@ def sources(**plugins):
 def test_stored_tokens_keep_their_meaning():
     """If this fails, raise HASH_VERSION or the plugin's VERSION before changing the digest."""
     [digest] = Plugins(PluginSettings()).digest([MAIL])
-    assert digest.identity == "d3be425e6582b56de1626da46552c1d6"
-    assert xxh3_64_hexdigest(digest.evidence.tokens) == "66a82a1815e7501b"
+    assert digest.identity == "d3be425e6582b56d4f21d34af3bb2d3f"
+    assert xxh3_64_hexdigest(digest.evidence.tokens) == "3590b68f462decf4"
 
 
 def test_a_batch_gives_the_same_evidence_as_single_messages():
@@ -148,7 +148,7 @@ def test_an_observer_hears_of_verdicts_and_lessons(tmp_path, install):
 def test_a_changed_plugin_is_named_until_retrain_and_the_others_keep_their_evidence(
     taught, tmp_path
 ):
-    changed, spam = settings_with(options={"ngrams": {"size": 4}}), sample("spam", 900)
+    changed, spam = settings_with(options={"ngrams": {"size": 5}}), sample("spam", 900)
     everything = [Teaching(raw, label, keep=True) for label, raw in samples(40)]
     with Filter.open(taught.database.url, changed) as model:
         assert model.status().stale == ["ngrams"]
