@@ -85,7 +85,6 @@ class Filter:
         self._activity = Activity()
         self._closed = threading.Event()
         self._follower = threading.Thread(target=self._follow, name="mailnb-follow", daemon=True)
-        self._budget = settings.store.budget_mb * 1e6
 
     @classmethod
     def open(
@@ -190,7 +189,7 @@ class Filter:
                         about = offer.digest.identity, offer.user or None, LABELS[offer.spam]
                         self.plugins.observe(Event("lesson", *about, before))
             lopsided = replaying.needs_mixing(change)
-            if change.size > self._budget:
+            if change.size > rewriting.room(change, self.settings.store):
                 self._tidy(Mix.LUMP)
         if lopsided:
             self._tidy(Mix.LUMP_BY_ONE if len(outcomes) == 1 else Mix.LUMP)
@@ -310,8 +309,8 @@ class Filter:
 
     def _tidy(self, cause: Mix) -> None:
         with self._replica.changing() as change:
-            if change.size > self._budget:
-                rewriting.age_out(change, self._budget)
+            if change.size > (room := rewriting.room(change, self.settings.store)):
+                rewriting.age_out(change, room)
             elif replaying.needs_mixing(change):
                 replaying.mix(change, cause)
 

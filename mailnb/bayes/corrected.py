@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 
 Floats32 = NDArray[np.float32]
 
+_TINY = np.array(1e-20, np.float32)
+
 
 def sigmoid(log_odds: float) -> float:
     return 0.5 + 0.5 * math.tanh(log_odds / 2)
@@ -26,9 +28,9 @@ def shrunken_ratio(
     # Both sides of the ratio are multiplied by rate / sightings, which saves a pass. The tiny
     # terms only make an unseen token come out as exactly zero.
     sightings = first + second
-    sightings += 1e-20
+    sightings += _TINY
     imagined = rate * (alpha / 2)
-    imagined += 1e-20
+    imagined += _TINY
     imagined /= sightings
     first_rate += imagined
     second_rate += imagined

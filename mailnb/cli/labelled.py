@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, repeat
 from typing import TYPE_CHECKING
 
+from mailnb.batches import batches
 from mailnb.mail.labels import LABELS, Label
 
 if TYPE_CHECKING:
@@ -47,20 +48,13 @@ def labelled_mail(args: argparse.Namespace) -> "list[Iterator[tuple[Label, Item]
 
 def mixed(streams: "Iterable[Iterator[tuple[Label, Item]]]") -> "Iterator[tuple[Label, Item]]":
     """Spread the streams evenly through each other, a window at a time to bound the memory."""
-    streams = list(streams)
-    while windows := [window for stream in streams if (window := _window(stream))]:
+    cut = [
+        batches(stream, _WINDOW_ITEMS, _WINDOW_BYTES, lambda pair: pair[1].held_bytes)
+        for stream in streams
+    ]
+    while windows := [window for stream in cut if (window := next(stream, None))]:
         places = [
             (number + 0.5) / len(window) for window in windows for number in range(len(window))
         ]
         pairs = list(chain(*windows))
         yield from (pairs[number] for number in sorted(range(len(pairs)), key=places.__getitem__))
-
-
-def _window(stream: "Iterator[tuple[Label, Item]]") -> "list[tuple[Label, Item]]":
-    window, held = [], 0
-    for pair in stream:
-        window.append(pair)
-        held += len(getattr(pair[1], "raw", b""))
-        if len(window) == _WINDOW_ITEMS or held > _WINDOW_BYTES:
-            break
-    return window

@@ -3,7 +3,7 @@
 import os
 import pickle
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain, cycle, islice
 from typing import Any, TypeVar
 
@@ -12,8 +12,6 @@ from mailnb.errors import MailnbError
 T = TypeVar("T")
 R = TypeVar("R")
 
-_CHUNK_ITEMS = 240
-_CHUNK_BYTES = 8 << 20
 _FEWEST_CHUNKS = 4  # fewer are done sooner than workers are started
 
 _work: Callable[[list[Any]], Any]  # workers inherit it, with all that it refers to
@@ -80,17 +78,3 @@ def _follow_parent() -> None:
     os.nice(5)  # the parent does what cannot be shared out, so it must never wait for a core
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, args=[os.getppid()], daemon=True).start()
-
-
-def chunked(items: Iterable[T], size: Callable[[T], int]) -> Iterator[list[T]]:
-    """`size` is the bytes that an item holds."""
-    chunk: list[T] = []
-    held = 0
-    for item in items:
-        chunk.append(item)
-        held += size(item)
-        if len(chunk) == _CHUNK_ITEMS or held > _CHUNK_BYTES:
-            yield chunk
-            chunk, held = [], 0
-    if chunk:
-        yield chunk

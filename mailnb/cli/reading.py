@@ -5,7 +5,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
-from mailnb.cli.parallel import chunked, in_workers
+from mailnb.batches import batches
+from mailnb.cli.parallel import in_workers
 from mailnb.cli.progress import progress
 from mailnb.errors import SourceError
 from mailnb.mail.mailboxes import Item
@@ -14,6 +15,8 @@ from mailnb.text import printable
 
 Tag = TypeVar("Tag")
 Result = TypeVar("Result")
+
+_CHUNK_ITEMS, _CHUNK_BYTES = 240, 8 << 20
 
 
 class Reading:
@@ -44,7 +47,9 @@ class Reading:
         sent: deque[list[tuple[Tag, Item]]] = deque()
 
         def chunks() -> Iterator[list[Item]]:
-            for chunk in chunked(tagged, lambda pair: len(getattr(pair[1], "raw", b""))):
+            for chunk in batches(
+                tagged, _CHUNK_ITEMS, _CHUNK_BYTES, lambda pair: pair[1].held_bytes
+            ):
                 sent.append(chunk)
                 yield [item for _, item in chunk]
 

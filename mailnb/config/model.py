@@ -35,7 +35,9 @@ class StoreSettings:
     """What the database may hold."""
 
     budget_mb: float = setting(
-        1000.0, "Megabytes of lessons to keep. Past this, the oldest age out.", least=0.1
+        1000.0,
+        "Megabytes of lessons to keep. Past this, or a million of one label, the oldest age out.",
+        least=0.1,
     )
 
 

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from mailnb.batches import batches
 from mailnb.errors import SourceError
 from mailnb.feedback.rules import Lesson
 from mailnb.feedback.source import Mailbox
@@ -93,15 +94,7 @@ def _teaching(row: OwedRow, message: Message, user: str | None) -> Teaching:
 
 
 def _batches(lessons: Iterable[Owed]) -> Iterator[list[Owed]]:
-    batch, size = [], 0
-    for owed in lessons:
-        batch.append(owed)
-        size += owed.size
-        if len(batch) == BATCH_MESSAGES or size >= BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
+    return batches(lessons, BATCH_MESSAGES, BATCH_BYTES, lambda owed: owed.size)
 
 
 def _settle(model: Filter, batch: list[Owed]) -> list[Owed]:

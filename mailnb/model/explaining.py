@@ -46,8 +46,8 @@ class Explanation(NamedTuple):
 
 
 def explain(model: Model, plugins: Plugins, message: Message, user: str = "") -> Explanation:
-    pieces, values = found = plugins.pieces_and_values(message)
-    [evidence] = plugins.hash([found])
+    [(pieces, values)] = found = plugins.run_hooks([message])
+    [evidence] = plugins.hash(found)
     [verdict] = scoring.classify(model, [evidence], [user])
     words = {piece.key: _words_by_slot(piece) for piece in pieces}
     keys = np.repeat(evidence.fields, evidence.sizes).tolist()

@@ -12,13 +12,12 @@ from numpy.typing import NDArray
 from mailnb.bayes.corrected import Floats32, shrunken_ratio, sigmoid
 from mailnb.mail.stamp import Verdicts
 from mailnb.model.state import Model, sender_slot
-from mailnb.model.table import HAM, SPAM, WEIGHT
 from mailnb.plugin.evidence import BATCH, Evidence, Slots
 
 _FIRST_GAIN = 8.0  # what a field's mean count ratio is multiplied by, until lessons adjust it
 VALUE_SCALE = 1 / 64  # an extractor's value overlaps with the tokens, so it begins with little say
 # A token's weight counts for more, the more one-sided its counts are.
-_EMPHASIS_FLOOR, _EMPHASIS_SLOPE = 0.8, 0.15
+_EMPHASIS_FLOOR, _EMPHASIS_SLOPE = np.array(0.8, np.float32), np.array(0.15, np.float32)
 
 
 class Verdict(NamedTuple):
@@ -31,21 +30,20 @@ class Verdict(NamedTuple):
 class Tokens(Struct, gc=False):
     """What the table says of each token."""
 
-    rows: Floats32
+    weights: Floats32
     ratios: Floats32
     rates: Floats32
     emphasis: Floats32
 
 
 def look_up(model: Model, slots: Slots) -> Tokens:
-    rows = model.table.take(slots)
-    counts = rows.T[:WEIGHT].copy()
+    ham, spam, weights = model.table.take(slots)
     totals = model.totals.ham, model.totals.spam
-    ratios, rates = shrunken_ratio(counts[HAM], counts[SPAM], totals, model.settings.alpha)
+    ratios, rates = shrunken_ratio(ham, spam, totals, model.settings.alpha)
     emphasis = ratios * ratios
     emphasis *= _EMPHASIS_SLOPE
     emphasis += _EMPHASIS_FLOOR
-    return Tokens(rows, ratios, rates, emphasis)
+    return Tokens(weights, ratios, rates, emphasis)
 
 
 def field_sums(sizes: Sequence[int], *for_each_token: Floats32) -> list[list[float]]:
@@ -55,7 +53,7 @@ def field_sums(sizes: Sequence[int], *for_each_token: Floats32) -> list[list[flo
 
 def token_terms(model: Model, slots: Slots, tokens: Tokens, user: str) -> tuple[Floats32, Floats32]:
     """Each token's count ratio, and its corrections: everyone's and the user's own."""
-    corrections = tokens.rows[:, WEIGHT] * tokens.emphasis
+    corrections = tokens.weights * tokens.emphasis
     if layer := model.layers.get(user):
         corrections += layer.take(slots)  # with no emphasis, which others' lessons would shift
     return tokens.ratios, corrections
@@ -115,7 +113,7 @@ def textbook_terms(model: Model, slots: Slots) -> tuple[NDArray[np.float64], flo
     """Each token's log-odds, and those of a message with no tokens."""
     assert model.textbook
     ham, spam = model.totals.ham, model.totals.spam
-    counts = model.table.take(slots)[:, :WEIGHT]
+    counts = model.table.counts(slots)
     return model.textbook.token_ratios(counts, ham, spam), model.textbook.baseline(ham, spam)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from mailnb.bayes.corrected import Floats32
 from mailnb.config.model import ModelSettings
 from mailnb.model.attributes import Attributes
-from mailnb.model.table import WEIGHT, Layer, Table
+from mailnb.model.table import Layer, Table
 from mailnb.model.textbook import Textbook
 from mailnb.plugin.evidence import Evidence, Slots
 from mailnb.plugin.hashing import SLOTS
@@ -73,7 +73,8 @@ class Model:
         self.attributes = Attributes(self.totals.attributes)
         self.textbook: Textbook | None = None
         if settings.kind != "corrected":
-            self.textbook = Textbook(settings.kind, settings.alpha, self.table.cells[:, :WEIGHT])
+            counts = self.table.counts(self.table.cells.nonzero()[0])
+            self.textbook = Textbook(settings.kind, settings.alpha, counts)
 
     @property
     def ready(self) -> bool:
@@ -96,16 +97,16 @@ class Model:
     def apply_to_table(self, lesson: Lesson, sign: int) -> None:
         effect, slots = lesson.effect, lesson.evidence.slots
         if effect.shared:
-            self.table.add(slots, WEIGHT, sign * steps_of(effect.shared))
+            self.table.move(slots, sign * steps_of(effect.shared))
         if not effect.counted:
             return
         if self.textbook:
             distinct, repeats = np.unique(slots, return_counts=True)
-            rows = self.table.take(distinct)[:, :WEIGHT]
+            rows = self.table.counts(distinct)
             for times in range(repeats.max(initial=0)):
                 self.textbook.update(rows[repeats > times], lesson.spam, sign)
                 rows[:, int(lesson.spam)] += sign
-        self.table.add(slots, int(lesson.spam), np.float32(sign))
+        self.table.count(slots, lesson.spam, sign)
 
     def apply_beside_table(self, lesson: Lesson, sign: int) -> None:
         effect, user, totals = lesson.effect, lesson.user, self.totals

@@ -1,7 +1,7 @@
 """The numbers kept for each token: one dense table for everyone, and a sparse layer for each user.
 
-Counts are whole and weights are multiples of QUANTUM. Sums of those are exact in float32, so
-undoing a lesson restores every bit, and processes that apply the same lessons agree.
+Counts are whole and weights are multiples of QUANTUM. Sums of those are exact, so undoing a lesson
+restores every bit, and processes that apply the same lessons agree.
 """
 
 import numpy as np
@@ -11,11 +11,17 @@ from mailnb.bayes.corrected import Floats32
 from mailnb.plugin.evidence import Slots
 from mailnb.plugin.hashing import SLOTS
 
-HAM, SPAM, WEIGHT = range(3)
-SHAPE = (SLOTS, 4)  # one column is spare: numpy fetches rows of 16 bytes twice as fast as of 12
-TABLE_BYTES = SLOTS * 16
-QUANTUM = 2.0**-12
+TABLE_BYTES = SLOTS * 8
+QUANTUM = 2.0**-11
 _LARGEST_STEP = 256.0
+# A cell holds, from its low bits up, a ham count, a spam count, and a weight of less than 1,024.
+_COUNT_BITS = 21
+MOST_LESSONS = 1_000_000  # of a class; half of what fits, as two fields may share a slot
+# Arrays, since numpy converts a Python number anew at each use.
+_COUNT, _NEXT = np.array((1 << _COUNT_BITS) - 1, np.int64), np.array(_COUNT_BITS, np.int64)
+_QUANTUM = np.array(QUANTUM, np.float32)
+
+Cells = NDArray[np.int64]
 
 
 def quantised(steps: NDArray[np.floating]) -> NDArray[np.float16]:
@@ -25,18 +31,34 @@ def quantised(steps: NDArray[np.floating]) -> NDArray[np.float16]:
 
 
 class Table:
-    """A slot's ham count, spam count and weight lie side by side, to cost one cache miss."""
+    """A slot's three numbers share one cell, to cost one cache miss and little memory."""
 
-    def __init__(self, cells: Floats32 | None = None) -> None:
-        self.cells = np.zeros(SHAPE, np.float32) if cells is None else cells
+    def __init__(self, memory: memoryview | None = None) -> None:
+        self.cells: Cells = (
+            np.zeros(SLOTS, np.int64) if memory is None else np.frombuffer(memory, np.int64, SLOTS)
+        )
 
-    def take(self, slots: Slots) -> Floats32:
-        # Clipping, rather than checking each slot, is faster.
-        return self.cells.take(slots, 0, mode="clip")
+    def take(self, slots: Slots | NDArray[np.intp]) -> tuple[Floats32, Floats32, Floats32]:
+        """The ham counts, the spam counts and the weights."""
+        cells = self.cells.take(slots, mode="clip")  # faster than checking each slot
+        ham = (cells & _COUNT).astype(np.float32)
+        cells >>= _NEXT
+        spam = (cells & _COUNT).astype(np.float32)
+        cells >>= _NEXT
+        weights = cells.astype(np.float32)
+        weights *= _QUANTUM
+        return ham, spam, weights
 
-    def add(self, slots: Slots, column: int, amounts: Floats32 | np.float32) -> None:
-        """A slot that two fields of a message share gets both amounts."""
-        np.add.at(self.cells[:, column], slots.astype(np.intp), amounts)
+    def counts(self, slots: Slots | NDArray[np.intp]) -> Floats32:
+        """A row of [ham, spam] for each slot."""
+        return np.stack(self.take(slots)[:2], axis=1)
+
+    def count(self, slots: Slots, spam: bool, sign: int) -> None:
+        """A slot that is given twice is counted twice."""
+        np.add.at(self.cells, slots, sign << _COUNT_BITS if spam else sign)
+
+    def move(self, slots: Slots, steps: Floats32) -> None:
+        np.add.at(self.cells, slots, (steps / _QUANTUM).astype(np.int64) << 2 * _COUNT_BITS)
 
 
 class Layer:

@@ -61,7 +61,7 @@ def distinct_slots(pieces: Sequence[Piece]) -> tuple[bytes, list[int]]:
         is_first = np.empty(len(slots), bool)
         is_first[:1] = True
         np.not_equal(slots[1:], slots[:-1], is_first[1:])
-        slots = slots[is_first]
+        slots = slots.compress(is_first)
         edges = slots.searchsorted(_PIECE_STARTS[: len(some) + 1])
         sizes += (edges[1:] - edges[:-1]).tolist()
         slots &= _LAST_SLOT

@@ -3,11 +3,12 @@
 import logging
 import math
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from itertools import islice
 from typing import Any
 
+from mailnb.batches import batches
 from mailnb.config.model import PluginSettings
 from mailnb.mail.message import Message, as_message
 from mailnb.plugin.evidence import BATCH, SLOT_BYTES, Digest, Evidence, source_key
@@ -23,10 +24,12 @@ _READY_WEIGHT = 0.2
 # A field shares its weight among its tokens and this many more, so that a few say less than many.
 _IMAGINED_CUT, _IMAGINED_READY = 60, 20
 _LOG_INTERVAL = 60.0
+_BATCH_BYTES = 1 << 20
 
 log = logging.getLogger("mailnb.plugins")
 
 Values = dict[str, str | float]
+Found = tuple[list[Piece], Values]
 
 
 class Plugins:
@@ -60,24 +63,20 @@ class Plugins:
                 self._fault(plugin, plugin.fault)
 
     def digest(self, mails: Iterable[bytes | Message]) -> list[Digest]:
-        identities: list[str] = []
-
-        def identified(mail: bytes | Message) -> Message:
-            identities.append((message := as_message(mail)).identity)
-            return message
-
-        return list(map(Digest, identities, self.read(map(identified, mails))))
+        digests: list[Digest] = []
+        for messages in _in_batches(mails):
+            identities = [message.identity for message in messages]
+            digests += map(Digest, identities, self.hash(self.run_hooks(messages)))
+        return digests
 
     def read(self, mails: Iterable[bytes | Message]) -> list[Evidence]:
-        """Holds on to no message, so that a batch of huge ones takes little memory."""
         evidence: list[Evidence] = []
-        found = map(self.pieces_and_values, map(as_message, mails))
-        while batch := list(islice(found, BATCH)):
-            evidence += self.hash(batch)
+        for messages in _in_batches(mails):
+            evidence += self.hash(self.run_hooks(messages))
         return evidence
 
     @staticmethod
-    def hash(batch: list[tuple[list[Piece], Values]]) -> list[Evidence]:
+    def hash(batch: list[Found]) -> list[Evidence]:
         tokens, counted = distinct_slots([piece for pieces, _ in batch for piece in pieces])
         evidence, all_sizes, end = [], iter(counted), 0
         for pieces, values in batch:
@@ -92,23 +91,23 @@ class Plugins:
             evidence.append(Evidence(fields, sizes, scales, tokens[start:end], values))
         return evidence
 
-    def pieces_and_values(self, message: Message) -> tuple[list[Piece], Values]:
-        pieces: list[Piece] = []
-        values: Values = {}
-        marker = self.marker
+    def run_hooks(self, messages: list[Message]) -> list[Found]:
+        found: list[Found] = [([], {}) for _ in messages]
+        work, marker = list(zip(messages, found, strict=True)), self.marker
         for number, plugin, kind, hook in self._calls:
             marker[0] = number
-            try:
-                if (result := hook(message, plugin.options)) is None:
-                    continue
-                if kind == "tokens":
-                    pieces += self._pieces(plugin.name, result)
-                else:
-                    values |= self._values(plugin.name, result, kind == "numbers")
-            except (Exception, SystemExit) as error:
-                self._fault(plugin, describe_fault(error))
+            for message, (pieces, values) in work:
+                try:
+                    if (result := hook(message, plugin.options)) is None:
+                        continue
+                    if kind == "tokens":
+                        pieces += self._pieces(plugin.name, result)
+                    else:
+                        values |= self._values(plugin.name, result, kind == "numbers")
+                except (Exception, SystemExit) as error:
+                    self._fault(plugin, describe_fault(error))
         marker[0] = 0
-        return pieces, values
+        return found
 
     def observe(self, event: Event) -> None:
         marker = self.marker
@@ -205,6 +204,16 @@ class Plugins:
         if now - self._logged.get(plugin.name, -math.inf) > _LOG_INTERVAL:
             self._logged[plugin.name] = now
             log.error("plugin %s failed, and its evidence is left out: %s", plugin.name, fault)
+
+
+def _in_batches(mails: Iterable[bytes | Message]) -> Iterator[list[Message]]:
+    """Each step is taken for a whole batch before the next, so its code stays in the cache."""
+    for batch in batches(mails, BATCH, _BATCH_BYTES, _size_of):
+        yield list(map(as_message, batch))
+
+
+def _size_of(mail: bytes | Message) -> int:
+    return len(mail.raw if isinstance(mail, Message) else mail)
 
 
 def _encoded(tokens: Any) -> list[bytes]:

@@ -163,6 +163,8 @@ class Database:
             try:
                 connection.execute("PRAGMA synchronous = FULL")
                 connection.execute("PRAGMA secure_delete = ON")
+                # Or a batch of lessons would write each page of the index many times over.
+                connection.execute("PRAGMA cache_spill = 1000")
                 connection.execute("PRAGMA journal_size_limit = 33554432")
             except sqlite3.Error:
                 connection.close()

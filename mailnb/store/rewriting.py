@@ -8,6 +8,8 @@ from typing import Any
 import sqlalchemy as sql
 
 from mailnb.batches import chunks
+from mailnb.config.model import StoreSettings
+from mailnb.model.table import MOST_LESSONS
 from mailnb.store import sightings
 from mailnb.store.learning import Offer, in_force, record, undo
 from mailnb.store.replaying import Mix, mix, replay
@@ -75,6 +77,14 @@ def forget_since(change: Change, when: float, user: str | None) -> int:
             start = min(start, seq)
     replay(change, start)
     return len(standing)
+
+
+def room(change: Change, settings: StoreSettings) -> float:
+    """The bytes that lessons may take: the budget, or fewer if the table cannot count them all."""
+    most_of_a_class = max(change.model.totals.ham, change.model.totals.spam)
+    if most_of_a_class > MOST_LESSONS:
+        return min(settings.budget_mb * 1e6, change.size * MOST_LESSONS / most_of_a_class)
+    return settings.budget_mb * 1e6
 
 
 def age_out(change: Change, budget: float) -> None:

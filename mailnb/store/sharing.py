@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from mailnb.errors import StoreError
-from mailnb.model.table import SHAPE, TABLE_BYTES, Table
+from mailnb.model.table import TABLE_BYTES, Table
 from mailnb.store.snapshots import Position
 
 _SEQ, _TORN = range(2)
@@ -42,7 +42,7 @@ class SharedTable:
             with open(self._path, "r+b") as opened:
                 self._inode = os.fstat(opened.fileno()).st_ino
                 memory = mmap.mmap(opened.fileno(), 0)
-        self.table = Table(np.ndarray(SHAPE, np.float32, memory))
+        self.table = Table(memoryview(memory))
         self._marks = np.frombuffer(memory, np.int64, 2, TABLE_BYTES)
 
     @property

@@ -18,13 +18,13 @@ from xxhash import xxh3_64, xxh3_64_hexdigest, xxh3_64_intdigest
 from mailnb.config.load import default_database
 from mailnb.config.model import ModelSettings
 from mailnb.model.state import Model, Totals
-from mailnb.model.table import SHAPE, TABLE_BYTES, Layer, Table
+from mailnb.model.table import TABLE_BYTES, Layer, Table
 from mailnb.store.database import Database
 from mailnb.store.private import create_private
 
 # The table, each layer's slots and weights, the index, and then this.
 _TRAILER = struct.Struct("<QQ8s")  # the index's length, a checksum of all before, the format
-_FORMAT = b"mailnb\0\1"  # raise it with any change to the table or the index: old files are ignored
+_FORMAT = b"mailnb\0\2"  # raise it with any change to the table or the index: old files are ignored
 _ABANDONED_AFTER = 600.0
 
 log = logging.getLogger("mailnb.store")
@@ -102,7 +102,7 @@ def load(database: Database, settings: ModelSettings) -> tuple[Model, Index] | N
     if form != _FORMAT or checksum != xxh3_64_intdigest(content):
         return None
     index = msgspec.msgpack.decode(content[-length:], type=Index)
-    table = Table(np.ndarray(SHAPE, np.float32, content))
+    table = Table(content)
     layers, offset = {}, TABLE_BYTES
     for user, size in index.layers.items():
         slots = np.frombuffer(content, np.uint32, size, offset)

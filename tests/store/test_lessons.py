@@ -59,7 +59,7 @@ def scores(model):
 
 def cells(model):
     slots = np.concatenate([one.slots for one in model.plugins.read([*MAILS, *PROBES])])
-    return model._replica.model.table.take(slots).tobytes()
+    return model._replica.model.table.cells[slots].tobytes()
 
 
 def test_each_user_has_one_lesson_for_a_message(new_filter):

@@ -15,6 +15,11 @@ class Item:
 
     source: str
 
+    @property
+    def held_bytes(self) -> int:
+        """How much of the message is in memory."""
+        return 0
+
     def read(self) -> bytes:
         """The message, or SourceError."""
         if raw := read_message_file(self.source).removeprefix(BOM_UTF8):
@@ -46,6 +51,10 @@ class HeldItem(Item):
     """A message from a pipe or a compressed mbox, neither of which can be read again."""
 
     raw: bytes
+
+    @property
+    def held_bytes(self) -> int:
+        return len(self.raw)
 
     def read(self) -> bytes:
         return self.raw
