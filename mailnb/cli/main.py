@@ -1,6 +1,7 @@
 """The `mailnb` command. Errors go to standard error without a traceback, and exit with 1."""
 
 import argparse
+import atexit
 import gc
 import importlib
 import os
@@ -33,6 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports and batches make many objects and few cycles, so looking for cycles less often pays.
     gc.set_threshold(50_000)
+    atexit.register(gc.freeze)  # and a last look, on the way out, serves nobody
     parser = build_parser()
     args = parser.parse_args(arguments)
     if args.command is None:

@@ -27,6 +27,8 @@ _NO_IDENTITY = "0" * 32
 _MOST_REASONS = 8
 _LONGEST_LOG_FIELD = 200
 _QUIET_SECONDS = 10.0
+# A batch costs much less than its messages one by one. An idle turn takes only microseconds.
+_GATHERING_TURNS = 4
 
 _Mail = tuple[bytes, Sequence[str]]  # with its recipients
 
@@ -82,14 +84,17 @@ class Gate:
         return self._judge_all([(raw, recipients)], explain)[0]
 
     def judge_soon(self, raw: bytes, recipients: Sequence[str]) -> "asyncio.Future[Decision]":
-        """`judge`, in one batch with any other messages that end in this turn of the loop."""
+        """`judge`, in one batch with any other messages that end in the next turns of the loop."""
         loop = asyncio.get_running_loop()
         if not self._waiting:
-            loop.call_soon(self._judge_waiting)
+            loop.call_soon(self._judge_waiting, _GATHERING_TURNS)
         self._waiting[future := loop.create_future()] = raw, recipients
         return future
 
-    def _judge_waiting(self) -> None:
+    def _judge_waiting(self, turns: int) -> None:
+        if turns and len(self._waiting) < self.connections:
+            asyncio.get_running_loop().call_soon(self._judge_waiting, turns - 1)
+            return
         waiting, self._waiting = self._waiting, {}
         for future, decision in zip(waiting, self._judge_all(waiting.values(), False), strict=True):
             if not future.cancelled():

@@ -18,7 +18,7 @@ _MOST_HIDING_RULES = 100
 # at the start of a pattern only turns most places down sooner.
 _UNSEEN = re.compile(
     rb"<(?=[!sStT][-tTcCiIeE])(?:!--(?:-?>|[^-]*+(?>(?:-(?!->)[^-]*+)*)(?:-->)?)"
-    rb"|(?i:(style|script|title|template)(?![\w:-])[^<]*+(?>(?:<(?!/\1)[^<]*+)*)(?:<[^>]*+>)?))"
+    rb"|(?i:(style|script|title|template)(?![\w:-])([^<]*+(?>(?:<(?!/\1)[^<]*+)*))(?:<[^>]*+>)?))"
 )
 _ZERO = rb"0(?![.\d]*[1-9])"
 _WHITE = rb"(?:#f{3}(?:f{3})?|white)\b"
@@ -52,20 +52,22 @@ _BLOCK_EDGE = re.compile(rb"<(?:/(?:div|table|tr|[uod]l|body)|/?(?:p|li|d[dt]|t[
 _VOID_ELEMENTS = frozenset(b"img br hr input meta link area col wbr".split())
 
 
-def content_of(source: bytes) -> bytes:
-    """The markup less comments, scripts, style sheets and the title."""
-    return _UNSEEN.sub(b"", source)
+def markup_and_sheets(source: bytes) -> tuple[bytes, list[bytes]]:
+    """The markup less comments, scripts, style sheets and the title; and those style sheets."""
+    parts = _UNSEEN.split(source)
+    elements = islice(zip(parts[1::3], parts[2::3], strict=True), _MOST_HIDDEN_ELEMENTS)
+    sheets = [lower(rest) for name, rest in elements if name and name.lower() == b"style"]
+    return b"".join(parts[::3]), sheets
 
 
-def without_hidden(markup: bytes, source: bytes) -> bytes:
-    """`markup` is the `content_of` the `source`."""
+def without_hidden(markup: bytes, sheets: list[bytes]) -> bytes:
     folded = lower(markup)
-    if not (places := _hiding_places(folded, source)):
+    if not (places := _hiding_places(folded, sheets)):
         return markup
     return b"".join([markup[start:end] for start, end in _shown_spans(folded, places)])
 
 
-def _hiding_places(markup: bytes, source: bytes) -> list[tuple[int, str]]:
+def _hiding_places(markup: bytes, sheets: list[bytes]) -> list[tuple[int, str]]:
     """Where something hides an element, and the name of the way it does so, if it has one."""
     found = chain(
         _matches(_HIDING_STYLE, markup),
@@ -73,24 +75,22 @@ def _hiding_places(markup: bytes, source: bytes) -> list[tuple[int, str]]:
         matches_at(b"color=", _WHITE_FONT, markup, _MOST_HIDDEN_ELEMENTS),
     )
     places = [(at.start(), at.lastgroup or "") for at in found]
-    if rules := _hiding_rules(source):
+    if rules := _hiding_rules(sheets):
         for at in _matches(_CLASS_OR_ID, markup):
             if not rules.keys().isdisjoint(names := at[1].split()):
                 places.append((at.start(), next(rules[name] for name in names if name in rules)))
     legible = [place for place in places if place[1] != "white"]
-    if len(legible) < len(places) and (_BACKDROP.search(markup) or _BACKDROP.search(lower(source))):
+    if len(legible) < len(places) and any(map(_BACKDROP.search, (markup, *sheets))):
         places = legible
     return sorted(places)
 
 
-def _hiding_rules(source: bytes) -> dict[bytes, str]:
+def _hiding_rules(sheets: list[bytes]) -> dict[bytes, str]:
     """The classes and ids that a style sheet hides on every screen, and the way it does so."""
     rules: dict[bytes, str] = {}
-    for block in _matches(_UNSEEN, source[: source.rfind(b"}") + 1]):
-        if (block[1] or b"").lower() != b"style":
-            continue
-        sheet, depth = lower(block[0]).partition(b">")[2].replace(b"<!--", b""), 0
-        for rule in sheet.split(b"}") if _HIDING_STYLE.search(sheet) else ():
+    for sheet in filter(_HIDING_STYLE.search, sheets):
+        depth = 0
+        for rule in sheet.partition(b">")[2].replace(b"<!--", b"").split(b"}"):
             selectors, _, declarations = rule.partition(b"{")
             depth += rule.count(b"{")
             if depth == 1 and (style := _HIDING_STYLE.search(b" " + declarations)):

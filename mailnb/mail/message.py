@@ -18,7 +18,7 @@ HEADER_EXCERPT_BYTES = 3000
 _HEADER_BYTES = 1 << 18  # what comes after this many counts as body
 _PLAIN_BESIDE_HTML = 400  # characters: that is a list's footer, or else padding
 _MOST_TEXTS = 6
-_FOR_MIME = {b"subject", b"content-type", b"content-transfer-encoding", b"content-disposition"}
+_MIME_FIELDS = (b"content-type", b"content-transfer-encoding", b"content-disposition")
 
 
 class _Content(Struct, gc=False):
@@ -36,20 +36,22 @@ class Message:
         raw, lines, end = header_lines(bytes(raw).removeprefix(BOM_UTF8), _HEADER_BYTES)
         self.raw, self._lines, self._body_start = raw, lines, end
         self.stamp: Verdicts | None = None
+        self._identity = ""
         self._read: _Content | None = None
         if not arriving and (mark := find_mark(lines)):
             self._layout = lay_out(mark.below)
             if same_content(identify(self._layout, raw, end), mark.identity):
-                self.stamp, self.identity = mark.verdict, mark.identity
+                self.stamp, self._identity = mark.verdict, mark.identity
         if not self.stamp:
             self._layout = lay_out(lines)
         # An excerpt of the raw header lines, each led by LF, less those that delivery adds.
         self.header = shorten(self._layout.fields, HEADER_EXCERPT_BYTES)
         self.key_fields = self._layout.key_fields
 
-    @cached_property
+    @property
     def identity(self) -> str:
-        return identify(self._layout, self.raw, self._body_start)
+        self._identity = self._identity or identify(self._layout, self.raw, self._body_start)
+        return self._identity
 
     @cached_property
     def headers(self) -> dict[str, list[str]]:
@@ -99,13 +101,13 @@ class Message:
 
     def _content(self) -> _Content:
         layout, start = self._layout, self._body_start
-        fields = [b"%b:%b\n" % field for field in self.key_fields.items() if field[0] in _FOR_MIME]
+        head = b"subject:%b\n" % self.key_fields.get(b"subject", b"")
+        for name in _MIME_FIELDS:
+            if name in self.key_fields:
+                head += b"%b:%b\n" % (name, self.key_fields[name])
         if not layout.stray:
             start += 2 if self.raw.startswith(b"\r", start) else 1
-        body = _bounded(self.raw, start)
-        structure = read_structure(
-            b"".join([*(fields or [b"subject:\n"]), b"\n", layout.stray]), body
-        )
+        structure = read_structure(head + b"\n" + layout.stray, _bounded(self.raw, start))
         html, texts = b"", []
         for part in structure.texts:
             if part.is_html:

@@ -127,12 +127,15 @@ def _texts(part: PyLazyMimePart, structure: Structure) -> list[Text]:
 
 
 def _as_utf8(content: bytes, content_type: list[str] | None, structure: Structure) -> bytes:
-    """From the declared charset. With none that is known, the bytes stay as they are."""
+    """From the declared charset. With none that is known, the bytes stay as they are.
+
+    Most mail that is labelled Latin-1 is ASCII, and so needs no work.
+    """
     declared = _CHARSET.search(content_type[0]) if content_type else None
     charset = _codec(declared[1]) if declared else "utf-8"
     if not charset:
         structure.defects.add("unknown-charset")
-    elif charset != "utf-8":
+    elif charset != "utf-8" and not (charset == "cp1252" and content.isascii()):
         return content.decode(charset, "replace").encode(errors="replace")
     return content
 

@@ -29,3 +29,7 @@ def matches_at(
 def lower(text: bytes) -> bytes:
     lowered: bytes = stringzilla.translate(text, _LOWER_CASE)
     return lowered
+
+
+def replace(text: bytes, old: bytes, new: bytes) -> bytes:
+    return new.join(stringzilla.split(text, old)) if stringzilla.contains(text, old) else text

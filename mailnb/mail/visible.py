@@ -4,7 +4,7 @@ import html
 import re
 from functools import lru_cache
 
-from mailnb.mail.hiding import content_of, without_hidden
+from mailnb.mail.hiding import markup_and_sheets, without_hidden
 
 _MARKUP_AT_EACH_END = 1 << 18  # read once what is hidden has been taken out
 _END_SEARCHED = 1 << 13
@@ -56,8 +56,8 @@ def excerpt(utf8: bytes, limit: int) -> str:
 
 def visible_text(source: bytes, limit: int) -> tuple[str, bool]:
     """An excerpt of the text that HTML in UTF-8 shows, and whether any element was hidden."""
-    markup = content_of(source)
-    shown = without_hidden(markup, source)
+    markup, sheets = markup_and_sheets(source)
+    shown = without_hidden(markup, sheets)
     text, is_partly_hidden = _text_of(shown, limit), len(shown) < len(markup)
     if is_partly_hidden and not text:  # the hiding was misread, or is all that there is to go by
         text = _text_of(markup, limit)

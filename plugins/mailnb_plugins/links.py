@@ -4,12 +4,13 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
+import stringzilla
+
 from mailnb.plugin import Message, Tokens, hookimpl, setting
 
-VERSION = 1
+VERSION = 2
 
-_AUTHORITY = re.compile(rb"://([^ \t\r\n/?#\"'<>]{1,100})")
-_SEARCHED = 1 << 18
+_AUTHORITY = re.compile(rb"[^ \t\r\n/?#\"'<>]{1,100}")
 
 
 @dataclass(frozen=True)
@@ -21,9 +22,10 @@ class Options:
 def mailnb_tokens(message: Message, options: Options) -> dict[str, Tokens] | None:
     source = message.html or message.text.encode(errors="replace")
     tokens: list[str] = []
-    for authority in set(_AUTHORITY.findall(source, 0, _SEARCHED)[: options.most]):
-        tokens += _tokens_of(authority)
-    return {"hosts": tokens} if tokens else None
+    for rest in stringzilla.split(source, b"://", options.most)[1:]:
+        if authority := _AUTHORITY.match(rest):
+            tokens += _tokens_of(authority[0])
+    return {"hosts": set(tokens)} if tokens else None
 
 
 @lru_cache(maxsize=1024)

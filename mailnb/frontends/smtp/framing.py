@@ -5,21 +5,12 @@ neither can fail. Only CRLF.CRLF ends a message. Bare CR and LF become CRLF befo
 again, so no next hop, however lenient, can see an end that we did not (RFC 5321 4.1.1.4).
 """
 
-import re
-
 from mailnb.mail.lines import to_crlf
+from mailnb.mail.search import find, replace
 
 _END = b"\r\n.\r\n"
 _STARTS_OF_END = (b"\r\n.\r", b"\r\n.", b"\r\n", b"\r")
-# A compiled pattern finds this about twice as fast as bytes.find does.
-_DOTTED_LINE = re.compile(rb"\r\n\.")
-
-
-def _first_dotted_line(data: bytes) -> int:
-    """Where the first CRLF that precedes a dot is, or -1."""
-    dot = data.find(b".")  # nearly free, and base64, the bulk of large mail, has none
-    match = _DOTTED_LINE.search(data, max(dot - 2, 0)) if dot >= 0 else None
-    return match.start() if match else -1
+_DOTTED_LINE = b"\r\n."
 
 
 class Decoder:
@@ -37,16 +28,13 @@ class Decoder:
     def feed(self, piece: bytes) -> bytes:
         """Return the content that `piece` settles. A few bytes may wait for the next piece."""
         data = self._held + piece
-        dotted = _first_dotted_line(data)
-        end = data.find(_END, dotted) if dotted >= 0 else -1
-        if end >= 0:
+        if (end := find(data, _END, 0, len(data))) >= 0:
             self.rest = data[end + len(_END) :]
             data = data[: end + 2]
         else:
             self._held = next(filter(data.endswith, _STARTS_OF_END), b"")
             data = data[: len(data) - len(self._held)]
-        if dotted != end:
-            data = _DOTTED_LINE.sub(b"\r\n", data)
+        data = replace(data, _DOTTED_LINE, b"\r\n")
         if data and self._not_content:
             data, self._not_content = data[self._not_content :], 0
         return to_crlf(data)
@@ -63,8 +51,7 @@ class Encoder:
     def feed(self, piece: bytes) -> bytes:
         if not piece:
             return piece
-        dotted = _first_dotted_line(piece) >= 0
-        wire = _DOTTED_LINE.sub(b"\r\n..", piece) if dotted else piece
+        wire = replace(piece, _DOTTED_LINE, b"\r\n..")
         if piece.startswith(b"\n."):
             wire = b"\n." + wire[1:]
         elif self._last == b"\n" and piece.startswith(b"."):
