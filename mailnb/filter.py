@@ -5,14 +5,12 @@ raises StoreError then, and changes nothing. A Filter serves any number of threa
 opened after a fork, not before.
 """
 
-import logging
 import os
 import pickle
 import tempfile
-import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
-from itertools import islice
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -29,12 +27,13 @@ from mailnb.plugin.runner import Plugins
 from mailnb.store import learning, replaying, reports, rewriting
 from mailnb.store.activity import Activity, Day
 from mailnb.store.database import Database
-from mailnb.store.learning import Offer, Outcome
+from mailnb.store.following import Follower
+from mailnb.store.learning import Outcome
+from mailnb.store.offering import Teaching, offers_of
 from mailnb.store.replaying import Mix
 from mailnb.store.replica import SNAPSHOT_AFTER, Replica
 from mailnb.store.reports import Entry, Status
 from mailnb.store.rows import rows_about
-from mailnb.text import printable
 from mailnb.users import user_name
 
 __all__ = [
@@ -52,21 +51,7 @@ __all__ = [
 
 Mail = bytes | Message
 
-_FOLLOW_INTERVAL = 0.2
-_FOLLOWS_FOR_A_FLUSH = 5
-_LESSONS_IN_A_COMMIT = 1000
 _PLUGIN_FAULT_SHOWN = 86400.0
-
-log = logging.getLogger("mailnb.store")
-
-
-class Teaching(NamedTuple):
-    mail: Mail | Digest
-    label: str
-    user: str | None = None
-    confirmation: bool = False
-    origin: str = ""  # for `history`, such as "INBOX -> Junk"
-    keep: bool = False  # part of an import: never dropped, and no sign of a mistake in `status`
 
 
 class Taught(NamedTuple):
@@ -83,8 +68,8 @@ class Filter:
         self._listing = reports.listing(plugins.fingerprints)
         self._replica = Replica(database, settings.model, share)
         self._activity = Activity()
-        self._closed = threading.Event()
-        self._follower = threading.Thread(target=self._follow, name="mailnb-follow", daemon=True)
+        self._is_closed = False
+        self.follower = Follower(self._replica, partial(self._flush, patience=0.05))
 
     @classmethod
     def open(
@@ -111,18 +96,16 @@ class Filter:
             model.database.close()
             raise
         if follow:
-            model._follower.start()
+            model.follower.start()
         return model
 
     def close(self) -> None:
-        if self._closed.is_set():
+        if self._is_closed:
             return
-        self._closed.set()
-        if self._follower.is_alive():
-            self._follower.join(timeout=5)
-        # Every lesson is already durable, and none of this is worth an error.
-        with suppress(StoreError):
-            self._flush(patience=2)
+        self._is_closed = True
+        self.follower.stop()
+        self._flush(patience=2)
+        with suppress(StoreError):  # every lesson is already durable
             self._replica.save_snapshot()
         self.database.close()
 
@@ -179,7 +162,7 @@ class Filter:
         """In order, and committed in batches: after a failure, the earlier batches stay."""
         outcomes: list[Outcome] = []
         lopsided = False
-        for offers in self._batches(teachings):
+        for offers in offers_of(teachings, self.plugins, self.user_name):
             with self._replica.changing() as change:
                 results = learning.record(change, offers, self._listing)
             outcomes += [outcome for outcome, _ in results]
@@ -231,7 +214,7 @@ class Filter:
         with tempfile.TemporaryFile(dir=self.database.path and self.database.path.parent) as spool:
             # Reading the mail takes long, and other writers should not wait for it.
             batches = 0
-            for offers in self._batches(teachings):
+            for offers in offers_of(teachings, self.plugins, self.user_name):
                 pickle.dump(offers, spool)
                 batches += 1
             if broken := self.plugins.unloaded:
@@ -274,8 +257,7 @@ class Filter:
 
     def status(self) -> Status:
         self._replica.follow()
-        with suppress(StoreError):
-            self._flush(patience=0.5)
+        self._flush(patience=0.5)
         return reports.status(self.database, self._replica.model, self._listing)
 
     def tally(self, label: str) -> None:
@@ -292,21 +274,6 @@ class Filter:
             raise MailnbError("The user's name is empty. Name the user to forget.")
         return name
 
-    def _batches(self, teachings: Iterable[Teaching]) -> Iterator[list[Offer]]:
-        offers = map(self._offer, teachings)
-        while batch := list(islice(offers, _LESSONS_IN_A_COMMIT)):
-            yield batch
-
-    def _offer(self, teaching: Teaching) -> Offer:
-        mail, label, user, confirmation, origin, keep = teaching
-        if label not in LABELS:
-            raise ValueError(f'A label is "ham" or "spam", not {label!r}.')
-        digest = mail if isinstance(mail, Digest) else self.plugins.digest([mail])[0]
-        name = self.user_name(user)
-        return Offer(
-            digest, label == "spam", name, bool(confirmation), printable(origin, 300), keep
-        )
-
     def _tidy(self, cause: Mix) -> None:
         with self._replica.changing() as change:
             if change.size > (room := rewriting.room(change, self.settings.store)):
@@ -318,21 +285,5 @@ class Filter:
         while self.plugins.faults:
             name, fault = self.plugins.faults.popitem()
             self._activity.report(f"plugin {name}", fault, _PLUGIN_FAULT_SHOWN)
-        self._activity.flush(self.database, patience)
-
-    def _follow(self) -> None:
-        away, turns = False, 0
-        while not self._closed.wait(_FOLLOW_INTERVAL):
-            try:
-                self._replica.follow()
-            except Exception as error:  # whatever it is, the next turn may succeed
-                if not away:
-                    log.error("scoring from memory for now: %s", error)
-                away = True
-                continue
-            if away:
-                log.warning("the database is back")
-            away, turns = False, turns + 1
-            if turns % _FOLLOWS_FOR_A_FLUSH == 0:
-                with suppress(StoreError):  # such as while `train` holds the lock
-                    self._flush(patience=0.05)
+        with suppress(StoreError):  # such as while `train` holds the lock; the next time will do
+            self._activity.flush(self.database, patience)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from itertools import chain, cycle, islice
 from typing import Any, TypeVar
 
+from mailnb.cli.pace import keep_pace
 from mailnb.errors import MailnbError
 
 T = TypeVar("T")
@@ -15,11 +16,6 @@ R = TypeVar("R")
 _FEWEST_CHUNKS = 4  # fewer are done sooner than workers are started
 
 _work: Callable[[list[Any]], Any]  # workers inherit it, with all that it refers to
-
-
-def give_way() -> None:
-    """For long work on a host that is filtering: mail that is waiting gets the processor first."""
-    os.nice(10)
 
 
 def in_workers(work: Callable[[list[T]], R], chunks: Iterator[list[T]]) -> Iterator[R]:
@@ -76,5 +72,6 @@ def _follow_parent() -> None:
         os._exit(1)
 
     os.nice(5)  # the parent does what cannot be shared out, so it must never wait for a core
+    keep_pace()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, args=[os.getppid()], daemon=True).start()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from mailnb.cli.labelled import add_labelled_mail, labelled_mail, mixed
 from mailnb.cli.moment import MOMENT_FORMS, moment
 from mailnb.cli.options import Commands
-from mailnb.cli.parallel import give_way
+from mailnb.cli.pace import giving_way
 from mailnb.config import Settings
 from mailnb.errors import MailnbError
 
@@ -48,8 +48,8 @@ def teachings(
     )
 
 
+@giving_way()
 def _train(args: argparse.Namespace, settings: Settings) -> int:
-    give_way()  # before the imports, which are a quarter of a second of work themselves
     from mailnb.cli.reading import Reading
     from mailnb.plugin.runner import Plugins
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from mailnb.cli.labelled import add_labelled_mail, labelled_mail
 from mailnb.cli.options import Commands, overrides
-from mailnb.cli.parallel import give_way
+from mailnb.cli.pace import giving_way
 from mailnb.cli.progress import progress
 from mailnb.config import Settings
 from mailnb.config.load import database_file, load_settings
@@ -76,8 +76,8 @@ def watch(args: argparse.Namespace, settings: Settings) -> int:
     return 0
 
 
+@giving_way()
 def retrain(args: argparse.Namespace, settings: Settings) -> int:
-    give_way()
     from mailnb.cli.reading import Reading
     from mailnb.cli.teach import teachings
     from mailnb.feedback import once

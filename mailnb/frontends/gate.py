@@ -6,6 +6,7 @@ one event loop. Its `model` may arrive late, so read that at each use.
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -29,6 +30,7 @@ _LONGEST_LOG_FIELD = 200
 _QUIET_SECONDS = 10.0
 # A batch costs much less than its messages one by one. An idle turn takes only microseconds.
 _GATHERING_TURNS = 4
+_BUSY_SECONDS, _WAY_SECONDS = 0.05, 0.001
 
 _Mail = tuple[bytes, Sequence[str]]  # with its recipients
 
@@ -74,6 +76,7 @@ class Gate:
         self._clients: dict[str, int] = {}
         self._quiet_until: dict[str, float] = {}
         self._waiting: dict[asyncio.Future[Decision], _Mail] = {}
+        self._last_answer = -math.inf
         self._teacher = ThreadPoolExecutor(1, "teach")
 
     def judge(self, raw: bytes, recipients: Sequence[str], *, explain: bool = False) -> Decision:
@@ -181,7 +184,8 @@ class Gate:
         `reply` is the next hop's, or ours, and opens with its SMTP code if it is a failure.
         `started` is `time.monotonic()` when the last byte of the message came.
         """
-        took = time.monotonic() - started
+        self._last_answer = time.monotonic()
+        took = self._last_answer - started
         self.counters.message(frontend, decision.label, reply, size, took)
         # A deferred message comes back, and would be counted twice.
         if self.model is not None and not reply.startswith("4"):
@@ -195,6 +199,11 @@ class Gate:
             f"score={decision.score:.2f}{note} size={size} ms={took * 1000:.1f} "
             f"client={_quoted(client)} from={_quoted(sender)} to={to} reply={_quoted(reply)}"
         )
+
+    async def give_way(self) -> None:
+        """Between the steps of a large message: pause if other mail is passing, else only yield."""
+        is_busy = time.monotonic() - self._last_answer < _BUSY_SECONDS
+        await asyncio.sleep(_WAY_SECONDS if is_busy else 0)
 
     def admit(self, client: str) -> bool:
         """Count a new connection, or return False at a limit. Pair True with `leave`.

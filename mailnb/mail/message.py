@@ -132,6 +132,10 @@ def as_message(mail: bytes | Message) -> Message:
     return mail if isinstance(mail, Message) else Message(mail)
 
 
+def size_of(mail: bytes | Message) -> int:
+    return len(mail.raw if isinstance(mail, Message) else mail)
+
+
 def _bounded(raw: bytes, start: int) -> bytes | memoryview:
     """A huge body loses whole lines from its middle, so a part after a large one is still read."""
     view = memoryview(raw)

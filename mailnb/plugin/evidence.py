@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 Slots = NDArray[np.uint32]
 SLOT_BYTES = 4
-BATCH = 48  # messages whose arrays fit in the processor's cache together
+BATCH, BATCH_BYTES = 48, 1 << 20  # messages that fit in the processor's cache together
 
 
 def source_key(plugin: str, name: str, fingerprint: str) -> str:

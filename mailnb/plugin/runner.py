@@ -10,8 +10,8 @@ from typing import Any
 
 from mailnb.batches import batches
 from mailnb.config.model import PluginSettings
-from mailnb.mail.message import Message, as_message
-from mailnb.plugin.evidence import BATCH, SLOT_BYTES, Digest, Evidence, source_key
+from mailnb.mail.message import Message, as_message, size_of
+from mailnb.plugin.evidence import BATCH, BATCH_BYTES, SLOT_BYTES, Digest, Evidence, source_key
 from mailnb.plugin.hashing import READY, WORDS, Piece, distinct_slots
 from mailnb.plugin.hooks import Event, Grams, Words
 from mailnb.plugin.loading import Plugin, describe_fault, fingerprint_of, load_plugins
@@ -24,7 +24,6 @@ _READY_WEIGHT = 0.2
 # A field shares its weight among its tokens and this many more, so that a few say less than many.
 _IMAGINED_CUT, _IMAGINED_READY = 60, 20
 _LOG_INTERVAL = 60.0
-_BATCH_BYTES = 1 << 20
 
 log = logging.getLogger("mailnb.plugins")
 
@@ -208,12 +207,8 @@ class Plugins:
 
 def _in_batches(mails: Iterable[bytes | Message]) -> Iterator[list[Message]]:
     """Each step is taken for a whole batch before the next, so its code stays in the cache."""
-    for batch in batches(mails, BATCH, _BATCH_BYTES, _size_of):
+    for batch in batches(mails, BATCH, BATCH_BYTES, size_of):
         yield list(map(as_message, batch))
-
-
-def _size_of(mail: bytes | Message) -> int:
-    return len(mail.raw if isinstance(mail, Message) else mail)
 
 
 def _encoded(tokens: Any) -> list[bytes]:

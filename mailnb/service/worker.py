@@ -11,7 +11,7 @@ import logging
 import signal
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import TypeVar
 
@@ -37,6 +37,7 @@ _CLOSING_SECONDS = 3.0
 _GAUGE_SECONDS = 15.0
 # How long a background thread may keep the loop waiting for the interpreter. The default is 5 ms.
 _SWITCH_SECONDS = 0.0005
+_LONGEST_HOLD_SECONDS = 0.003
 
 
 def run_worker(plan: Plan, endpoints: Endpoints, needs_model: bool, link: Link) -> None:
@@ -45,12 +46,14 @@ def run_worker(plan: Plan, endpoints: Endpoints, needs_model: bool, link: Link) 
     sys.setswitchinterval(_SWITCH_SECONDS)
     # Not `asyncio.run`, which would go on to wait for sessions that outlasted the drain.
     loop = uvloop.new_event_loop()
-    loop.run_until_complete(_Worker(plan, endpoints, link).run(needs_model))
+    loop.run_until_complete(_Worker(plan, endpoints, link, loop).run(needs_model))
 
 
 class _Worker:
-    def __init__(self, plan: Plan, endpoints: Endpoints, link: Link) -> None:
-        self._plan, self._endpoints, self._link = plan, endpoints, link
+    def __init__(
+        self, plan: Plan, endpoints: Endpoints, link: Link, loop: asyncio.AbstractEventLoop
+    ) -> None:
+        self._plan, self._endpoints, self._link, self._loop = plan, endpoints, link, loop
         self._gate = Gate(plan.settings, None, link.counters, link.log.line)
 
     async def run(self, needs_model: bool) -> None:
@@ -71,7 +74,7 @@ class _Worker:
             stop.set()
 
         for number in (signal.SIGTERM, RELIEVE):
-            asyncio.get_running_loop().add_signal_handler(number, leave, number == RELIEVE)
+            self._loop.add_signal_handler(number, leave, number == RELIEVE)
         listeners: list[Listener] = []
         for role, (address, sock) in self._endpoints.items():
             frontend = importlib.import_module(f"mailnb.frontends.{role}")
@@ -89,12 +92,33 @@ class _Worker:
 
     def _beat(self) -> None:
         """On the loop, so that the heartbeat stops when the loop does."""
-        asyncio.get_running_loop().call_later(BEAT_SECONDS, self._beat)
+        self._loop.call_later(BEAT_SECONDS, self._beat)
         self._link.beat()
 
     def _open(self) -> Filter | None:
-        self._gate.model = open_model(self._plan, self._link)
-        return self._gate.model
+        if model := open_model(self._plan, self._link):
+            model.follower.alone = self._holding_the_loop
+        self._gate.model = model
+        return model
+
+    @contextlib.contextmanager
+    def _holding_the_loop(self) -> Iterator[None]:
+        """For another thread's moment of work. Both at once would take many times longer.
+
+        They would pass the interpreter back and forth at every row read and every array touched.
+        """
+        is_held, is_done = threading.Event(), threading.Event()
+
+        def hold() -> None:
+            is_held.set()
+            is_done.wait(_LONGEST_HOLD_SECONDS)
+
+        self._loop.call_soon_threadsafe(hold)
+        is_held.wait(BEAT_SECONDS)
+        try:
+            yield
+        finally:
+            is_done.set()
 
     async def _keep_model(self, opening: asyncio.Future[Filter | None]) -> None:
         """Open the model at last, then keep its gauges fresh. Ends only by raising."""

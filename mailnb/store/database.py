@@ -165,6 +165,8 @@ class Database:
                 connection.execute("PRAGMA secure_delete = ON")
                 # Or a batch of lessons would write each page of the index many times over.
                 connection.execute("PRAGMA cache_spill = 1000")
+                # A long checkpoint would keep a processor from the mail all the while.
+                connection.execute("PRAGMA wal_autocheckpoint = 128")
                 connection.execute("PRAGMA journal_size_limit = 33554432")
             except sqlite3.Error:
                 connection.close()

@@ -24,6 +24,7 @@ from mailnb.store.snapshots import Position
 
 SNAPSHOT_AFTER = 1000  # lessons; applying this many costs about as much as writing a snapshot
 _WINDOW = 500
+_SHORTEST_STEP, _STEPS_FOR_A_BACKLOG = 40, 25
 
 _STATE = sql.select(state.c.epoch, state.c.head, state.c.size, state.c.run, state.c.unmixed)
 _SET_STATE = state.update()
@@ -69,10 +70,14 @@ class Replica:
         self._saved = 0
         self.model = Model(settings)
 
-    def follow(self) -> None:
+    def follow(self, *, one_step: bool = False) -> bool:
+        """Returns whether the model is now up to date. A step is longer if more is waiting."""
         with self._lock, self._database.read() as connection:
             epoch, head, *_ = connection.execute(_STATE).one()
-            self._catch_up(connection, Position(epoch, head))
+            seq = self._position.seq
+            step = max(_SHORTEST_STEP, (head - seq) // _STEPS_FOR_A_BACKLOG) if one_step else head
+            self._catch_up(connection, Position(epoch, head), seq + step)
+            return bool(self._position.seq >= head)
 
     @contextmanager
     def changing(self) -> Iterator[Change]:
@@ -83,7 +88,7 @@ class Replica:
                 with self._database.write() as connection:
                     held.enter_context(self._lock)
                     before = connection.execute(_STATE).one()
-                    self._catch_up(connection, Position(before.epoch, before.head))
+                    self._catch_up(connection, Position(before.epoch, before.head), before.head)
                     held.enter_context(self._changing_table())
                     change = Change(connection, self.model, *before)
                     live = change.model
@@ -128,14 +133,15 @@ class Replica:
     def _changing_table(self) -> AbstractContextManager[None]:
         return self._shared.changing() if self._shared else nullcontext()
 
-    def _catch_up(self, connection: Connection, goal: Position) -> None:
+    def _catch_up(self, connection: Connection, goal: Position, limit: int) -> None:
         if goal.epoch != self._position.epoch or goal.seq < self._position.seq:
             self._load(connection, goal)
         if self._shared and self._shared.abandoned():
             self._load(connection, goal)
-        while min(self._position.seq, self._shared.seq if self._shared else goal.seq) < goal.seq:
+        limit = min(limit, goal.seq)
+        while min(self._position.seq, self._shared.seq if self._shared else limit) < limit:
             try:
-                self._advance(connection, goal.seq)
+                self._advance(connection, limit)
             except TornTable:
                 self._load(connection, goal)
 

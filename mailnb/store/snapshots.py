@@ -1,10 +1,9 @@
-"""A model as one file that is mapped, not parsed, so that a process is ready at once.
+"""A model as one file that needs no parsing, so that a process is ready at once.
 
 It is only a cache of the lessons: one that is missing, damaged, stale or unwritable costs time.
 """
 
 import logging
-import mmap
 import os
 import struct
 import time
@@ -13,12 +12,12 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
-from xxhash import xxh3_64, xxh3_64_hexdigest, xxh3_64_intdigest
+from xxhash import xxh3_64, xxh3_64_hexdigest
 
 from mailnb.config.load import default_database
 from mailnb.config.model import ModelSettings
 from mailnb.model.state import Model, Totals
-from mailnb.model.table import TABLE_BYTES, Layer, Table
+from mailnb.model.table import Layer, Table
 from mailnb.store.database import Database
 from mailnb.store.private import create_private
 
@@ -92,18 +91,22 @@ def discard_abandoned_drafts(database: Database) -> None:
 
 
 def load(database: Database, settings: ModelSettings) -> tuple[Model, Index] | None:
+    table = Table()
     try:
+        # Read, not mapped: a mapped table is copied by its first lessons, while mail waits.
         with open(snapshot_path(database), "rb") as file:
-            mapped = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
-        content = mapped[: -_TRAILER.size]
-        length, checksum, form = _TRAILER.unpack(mapped[-_TRAILER.size :])
-    except (OSError, ValueError, struct.error):
+            file.readinto(table.cells.data.cast("B"))
+            rest = memoryview(file.read())
+        length, expected, form = _TRAILER.unpack(rest[-_TRAILER.size :])
+    except (OSError, struct.error):
         return None
-    if form != _FORMAT or checksum != xxh3_64_intdigest(content):
+    content, checksum = rest[: -_TRAILER.size], xxh3_64()
+    checksum.update(table.cells.data)
+    checksum.update(content)
+    if form != _FORMAT or expected != checksum.intdigest():
         return None
     index = msgspec.msgpack.decode(content[-length:], type=Index)
-    table = Table(content)
-    layers, offset = {}, TABLE_BYTES
+    layers, offset = {}, 0
     for user, size in index.layers.items():
         slots = np.frombuffer(content, np.uint32, size, offset)
         layers[user] = Layer(slots, np.frombuffer(content, np.float32, size, offset + slots.nbytes))

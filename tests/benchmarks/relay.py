@@ -5,17 +5,17 @@
 INDEX has `ham PATH` and `spam PATH` lines. The filter learns every other message, and the rest are
 sent to a server that drops them, directly and through `mailnb serve`. Messages fall due at random
 times, and each is timed from then, so a stall counts against all that it delays. "Added" is a
-percentile through the proxy less the same percentile direct, under the same load and beside the
-same work. Needs an idle machine. Exits 1 if a goal is missed.
+percentile through the proxy less the same percentile direct, under the same load and with nothing
+else running. Needs an idle machine. Exits 1 if a goal is missed.
 """
 
 import argparse
 import asyncio
 import base64
 import contextlib
-import functools
 import itertools
 import random
+import re
 import statistics
 import sys
 import threading
@@ -33,7 +33,7 @@ from tests.interop.servers import (
     public_folder,
     run_mailnb,
 )
-from tests.interop.servers.support import Child
+from tests.interop.servers.support import Child, wait_until
 
 ROOT = Path(__file__).parents[2]
 ITSELF = [sys.executable, "-m", "tests.benchmarks.relay"]
@@ -142,6 +142,7 @@ async def latencies(port, wires, rate, seconds):
 def repeating(command, log):
     """Run what `command()` returns over and over, in a process of its own."""
     over, failures = threading.Event(), []
+    log.write_bytes(b"")
 
     def repeat():
         while not over.is_set() and not failures:
@@ -154,7 +155,6 @@ def repeating(command, log):
     thread = threading.Thread(target=repeat)
     thread.start()
     try:
-        time.sleep(1)  # past its start-up
         yield
     finally:
         over.set()
@@ -217,6 +217,7 @@ async def be_large_sender(port):
     sender, wire = await Sender.connect(port), large_message()
     while True:
         await sender.send(wire)
+        print("Sent.", flush=True)
         await asyncio.sleep(1)
 
 
@@ -248,25 +249,29 @@ def measure(folder, lessons, wires, seconds, cleanup):
 
     peak = peak_rate(proxy, wires, int(peak_rate(proxy, wires, 1000) * 3))
     print(f"Peak: {peak:.0f} messages a second, of {sum(map(len, wires)) // len(wires)} bytes each")
-    print(f"{'At half of it, in ms':26}{'direct':>16}{'proxy':>16}{'added':>16}")
-    print(f"{'':26}" + f"{'median':>9}{'99%':>7}" * 3)
+    print(f"{'At half of it, in ms':26}{'proxy':>16}{'added':>16}")
+    print(f"{'':26}" + f"{'median':>9}{'99%':>7}" * 2 + "   times done")
+    direct = uvloop.run(latencies(sink, wires, peak / 2, seconds))
     users = (f"user{number}@example.org" for number in itertools.count())  # so each run is new work
     besides = {
         "alone": None,
-        "while train runs": lambda _: [*MAILNB, *train, "--user", next(users)],
-        "while retrain runs": lambda _: [*MAILNB, "retrain", "--db", db, "--maildir", maildir],
-        "beside 25 MB each second": lambda port: [*ITSELF, "--be-large-sender", port],
+        "while train runs": lambda: [*MAILNB, *train, "--user", next(users)],
+        "while retrain runs": lambda: [*MAILNB, "retrain", "--db", db, "--maildir", maildir],
+        "beside 25 MB each second": lambda: [*ITSELF, "--be-large-sender", proxy],
     }
     missed = []
     for name, beside in besides.items():
-        figures = []
-        for port in (sink, proxy):
-            work = beside and repeating(functools.partial(beside, port), log)
-            with work or contextlib.nullcontext():
-                figures.append(uvloop.run(latencies(port, wires, peak / 2, seconds)))
-        figures.append([ours - direct for direct, ours in zip(*figures, strict=True)])
-        print(f"{name:26}" + "".join(f"{median:9.2f}{tail:7.2f}" for median, tail in figures))
-        if figures[2][0] >= MEDIAN_GOAL_MS or figures[2][1] >= TAIL_GOAL_MS:
+        with repeating(beside, log) if beside else contextlib.nullcontext():
+            if "25 MB" in name:
+                wait_until(log.read_text, "the first large message")  # making it is not our work
+            ours = uvloop.run(latencies(proxy, wires, peak / 2, seconds))
+        added = [through - without for through, without in zip(ours, direct, strict=True)]
+        done = len(re.findall("^(?:Learned|The new|Sent)", log.read_text(), re.M)) if beside else ""
+        figures = "".join(f"{median:9.2f}{tail:7.2f}" for median, tail in (ours, added))
+        print(f"{name:26}{figures}{done:>13}")
+        if done == 0:
+            missed.append(f"latency {name}: raise --seconds, so that it is done at least once")
+        elif added[0] >= MEDIAN_GOAL_MS or added[1] >= TAIL_GOAL_MS:
             missed.append(f"latency {name}")
 
     wire = large_message()
@@ -278,7 +283,7 @@ def measure(folder, lessons, wires, seconds, cleanup):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("index", nargs="?", help="a file of `ham PATH` and `spam PATH` lines")
-    parser.add_argument("--seconds", type=float, default=10, help="for each latency figure")
+    parser.add_argument("--seconds", type=float, default=30, help="for each latency figure")
     parser.add_argument("--be-bare-relay", nargs=2, type=int, help=argparse.SUPPRESS)
     parser.add_argument("--be-large-sender", type=int, help=argparse.SUPPRESS)
     parser.add_argument("--be-sink", type=int, help=argparse.SUPPRESS)

@@ -92,6 +92,16 @@ async def test_messages_judged_together_get_their_own_decisions(taught, monkeypa
     assert (faulty.note, sound) == ("scoring-failed", alone[1])
 
 
+async def test_a_message_waits_a_few_turns_for_others_only_if_there_may_be_any(taught):
+    gate = gate_with(taught)
+    for connections, is_judged_in_a_turn in ((1, True), (2, False)):
+        gate.connections = connections
+        decision = gate.judge_soon(HAM, [])
+        await asyncio.sleep(0)
+        assert decision.done() == is_judged_in_a_turn
+        assert await decision == gate.judge(HAM, [])
+
+
 async def test_without_a_model_mail_is_unsure_and_teaching_fails():
     gate = gate_with(None)
     assert gate.judge(SPAM, []).headers[0] == ("X-Spam", "Unsure")

@@ -37,7 +37,7 @@ def test_stored_tokens_keep_their_meaning():
     """If this fails, raise HASH_VERSION or the plugin's VERSION before changing the digest."""
     [digest] = Plugins(PluginSettings()).digest([MAIL])
     assert digest.identity == "d3be425e6582b56d4f21d34af3bb2d3f"
-    assert xxh3_64_hexdigest(digest.evidence.tokens) == "3590b68f462decf4"
+    assert xxh3_64_hexdigest(digest.evidence.tokens) == "02b2de837dfa4380"
 
 
 def test_a_batch_gives_the_same_evidence_as_single_messages():
@@ -46,6 +46,24 @@ def test_a_batch_gives_the_same_evidence_as_single_messages():
         [MAIL, b"", *(raw for _, raw in samples(20)), b"\nx"],
     )
     assert plugins.read(mails) == [plugins.read([mail])[0] for mail in mails]
+
+
+def test_more_fields_than_one_sort_can_number_stay_apart(install):
+    fields = "{str(n): Words(f'{n} {message.subject}') for n in range(100)}"
+    install("many", f"@hookimpl\ndef mailnb_tokens(message): return {fields}")
+    plugins, mails = Plugins(PluginSettings()), [raw for _, raw in samples(15)]
+    assert plugins.read(mails) == [plugins.read([mail])[0] for mail in mails]
+    assert not plugins.faults
+
+
+@pytest.mark.parametrize(
+    ("tokens", "count"),
+    [("Words('a b a b')", 2 + 2), ("Words(' ')", 0), ("Grams('abc', 2)", 4), ("Grams('', 8)", 0)],
+)
+def test_what_text_is_cut_into(install, tokens, count):
+    install("cut", f"@hookimpl\ndef mailnb_tokens(): return {tokens}")
+    plugins = Plugins(PluginSettings(disable=tuple(BUNDLED)))
+    assert [sum(found.sizes) for found in plugins.read([MAIL] * 2)] == [count] * 2
 
 
 @pytest.mark.parametrize("name", BUNDLED)

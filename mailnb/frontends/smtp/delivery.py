@@ -5,7 +5,6 @@ the rest streams through. After a refusal or a broken link, the rest is read and
 SMTP has no way to answer before the final dot.
 """
 
-import asyncio
 import io
 import time
 from collections.abc import Sequence
@@ -21,8 +20,7 @@ LINK_FAILED = b"451 4.4.2 The link to the next hop failed; please try again late
 
 # The most to stamp in one step. Millions of header lines at once would stall other sessions.
 _FIRST_STEP = 256 * 1024
-# Other sessions get a turn after each step, and a small message needs about ten turns.
-_STEP = 64 * 1024
+_STEP = 128 * 1024
 
 
 class Delivery:
@@ -50,6 +48,8 @@ class Delivery:
             if self._held is not None:
                 self._hold(self._held, content[:room])
                 if self._refusal or len(content) <= room:
+                    if len(content) >= _STEP:
+                        await self._gate.give_way()
                     return
                 self._gate.limit_reached("size", self._client)
                 if limits.refuse_oversize:
@@ -119,8 +119,7 @@ class Delivery:
     async def _stream(self, content: bytes) -> None:
         assert self._forgeries
         await self._relay.write(self._forgeries.feed(content))
-        if self._forgeries.is_in_header:
-            await asyncio.sleep(0)  # a step that was all forgeries has waited for nothing
+        await self._gate.give_way()
 
     def _refuse(self, reply: bytes) -> None:
         self._refusal, self._outcome = reply, quote(reply)

@@ -1,0 +1,56 @@
+"""A thread that picks up other processes' lessons. It outlives any fault of the database."""
+
+import logging
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+
+from mailnb.store.replica import Replica
+
+_INTERVAL = 0.2
+_LOOKS_FOR_A_CHORE = 5
+_BETWEEN_STEPS = 0.008
+
+log = logging.getLogger("mailnb.store")
+
+
+class Follower:
+    """`chore` is done about once a second, while the database is there."""
+
+    def __init__(self, replica: Replica, chore: Callable[[], None]) -> None:
+        self.alone: Callable[[], AbstractContextManager[None]] = nullcontext
+        """Entered for each step through a backlog. A service holds its event loop in it."""
+        self._replica, self._chore = replica, chore
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="mailnb-follow", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        if self._thread.is_alive():
+            self._thread.join(timeout=5)
+
+    def _run(self) -> None:
+        away, looks = False, 0
+        while not self._stopped.wait(_INTERVAL):
+            try:
+                self._catch_up()
+            except Exception as error:  # whatever it is, the next look may succeed
+                if not away:
+                    log.error("scoring from memory for now: %s", error)
+                away = True
+                continue
+            if away:
+                log.warning("the database is back")
+            away, looks = False, looks + 1
+            if looks % _LOOKS_FOR_A_CHORE == 0:
+                self._chore()
+
+    def _catch_up(self) -> None:
+        """In short steps with rests between, so that an import does not hold up the mail."""
+        is_done = self._replica.follow(one_step=True)
+        while not is_done and not self._stopped.wait(_BETWEEN_STEPS):
+            with self.alone():
+                is_done = self._replica.follow(one_step=True)
