@@ -13,7 +13,7 @@ from mailnb.errors import MailnbError
 T = TypeVar("T")
 R = TypeVar("R")
 
-_FEWEST_CHUNKS = 4  # fewer are done sooner than workers are started
+_FEWEST_CHUNKS = 3  # fewer are done sooner than workers are started
 
 _work: Callable[[list[Any]], Any]  # workers inherit it, with all that it refers to
 

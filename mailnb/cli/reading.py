@@ -10,13 +10,14 @@ from mailnb.cli.parallel import in_workers
 from mailnb.cli.progress import progress
 from mailnb.errors import SourceError
 from mailnb.mail.mailboxes import Item
+from mailnb.plugin.evidence import BATCH
 from mailnb.plugin.runner import Plugins
 from mailnb.text import printable
 
 Tag = TypeVar("Tag")
 Result = TypeVar("Result")
 
-_CHUNK_ITEMS, _CHUNK_BYTES = 240, 8 << 20
+_CHUNK_ITEMS, _CHUNK_BYTES = 8 * BATCH, 8 << 20
 
 
 class Reading:

@@ -47,7 +47,7 @@ def look_up(model: Model, slots: Slots) -> Tokens:
 
 
 def field_sums(sizes: Sequence[int], *for_each_token: Floats32) -> list[list[float]]:
-    starts = np.array([0, *accumulate(sizes)][:-1], np.intp)
+    starts = np.fromiter(accumulate(sizes, initial=0), np.intp, len(sizes))
     return [np.add.reduceat(values, starts).tolist() for values in for_each_token]
 
 
@@ -90,16 +90,23 @@ def value_scores(model: Model, evidence: Evidence) -> dict[str, float]:
 def corrected_scores(
     model: Model, batch: Sequence[Evidence], slots: Slots, tokens: Tokens, user: str
 ) -> list[float]:
-    sizes = [size for evidence in batch for size in evidence.sizes]
+    keys: list[str] = []
+    sizes: list[int] = []
+    scales: list[float] = []
+    for evidence in batch:
+        keys += evidence.fields
+        sizes += evidence.sizes
+        scales += evidence.scales
     ratios, corrections = field_sums(sizes, *token_terms(model, slots, tokens, user))
-    keys = [key for evidence in batch for key in evidence.fields]
-    scales = [scale for evidence in batch for scale in evidence.scales]
     terms = field_scores(model, keys, scales, ratios, corrections)
+    of_values: dict[tuple[tuple[str, str | float], ...], float] = {}  # most mail has the same few
     scores, start = [], 0
     for evidence in batch:
+        if (values := tuple(evidence.values.items())) not in of_values:
+            of_values[values] = sum(value_scores(model, evidence).values(), 0.0)
         end = start + len(evidence.fields)
-        score = sum(terms[start:end]) + sum(value_scores(model, evidence).values())
-        scores.append(score + sender_lean(model, evidence, user) if user else float(score))
+        score = sum(terms[start:end]) + of_values[values]
+        scores.append(score + sender_lean(model, evidence, user) if user else score)
         start = end
     return scores
 

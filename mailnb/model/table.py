@@ -55,7 +55,7 @@ class Table:
 
     def count(self, slots: Slots, spam: bool, sign: int) -> None:
         """A slot that is given twice is counted twice."""
-        np.add.at(self.cells, slots, sign << _COUNT_BITS if spam else sign)
+        np.add.at(self.cells, slots.astype(np.intp), sign << _COUNT_BITS if spam else sign)
 
     def move(self, slots: Slots, steps: Floats32) -> None:
         np.add.at(self.cells, slots, (steps / _QUANTUM).astype(np.int64) << 2 * _COUNT_BITS)

@@ -65,13 +65,7 @@ class Course:
 
     def teach(self, number: int, spam: bool, user: str, confirmation: bool) -> tuple[Lesson, float]:
         model, side = self._model, 1 if spam else -1
-        foreseen = 0.0
-        grown = min(model.totals.ham, model.totals.spam) >= _GROWN
-        if grown and len(self._upcoming) > 1 and user not in model.layers:
-            if number not in self._foreseen:
-                group = self._upcoming[number : number + BATCH]
-                self._foreseen = dict(enumerate(batch_scores(model, group, ""), number))
-            foreseen = self._foreseen[number]
+        foreseen = 0.0 if user in model.layers else self._foresee(number)
         if side * foreseen > _SURELY_SETTLED:
             share = share_of(model, user, -side * foreseen)
             lesson = _stepless(self._upcoming[number], spam, user, share)
@@ -81,6 +75,16 @@ class Course:
         if side * before < 0:  # a step this long can unsettle the lessons that follow
             self._foreseen = {}
         return lesson, before
+
+    def _foresee(self, number: int) -> float:
+        model = self._model
+        if number in self._foreseen:
+            return self._foreseen[number]
+        if min(model.totals.ham, model.totals.spam) < _GROWN or len(self._upcoming) == 1:
+            return 0.0
+        group = self._upcoming[number : number + BATCH]
+        self._foreseen = dict(enumerate(batch_scores(model, group, ""), number))
+        return self._foreseen[number]
 
 
 def teach(

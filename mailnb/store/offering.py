@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from mailnb.batches import batches
 from mailnb.mail.labels import LABELS
@@ -13,11 +14,11 @@ from mailnb.store.learning import Offer
 from mailnb.text import printable
 
 # A slow source's lessons go in smaller commits, so that none waits long to count.
-_LESSONS_IN_A_COMMIT, _SECONDS_FOR_A_COMMIT = 20 * BATCH, 0.2
+_LESSONS_IN_A_COMMIT, _SECONDS_FOR_A_COMMIT = 40 * BATCH, 0.2
 _LONGEST_ORIGIN = 300
 
 
-class Teaching(NamedTuple):
+class Teaching(Struct, frozen=True):
     mail: bytes | Message | Digest
     label: str
     user: str | None = None
@@ -34,12 +35,13 @@ def offers_of(
     for group in batches(teachings, BATCH, BATCH_BYTES, _unread_bytes):
         unread = [one.mail for one in group if not isinstance(one.mail, Digest)]
         digests = iter(plugins.digest(unread))
-        for mail, label, user, confirmation, origin, keep in group:
-            if label not in LABELS:
-                raise ValueError(f'A label is "ham" or "spam", not {label!r}.')
-            digest = mail if isinstance(mail, Digest) else next(digests)
-            name, origin = user_name(user), printable(origin, _LONGEST_ORIGIN)
-            offers.append(Offer(digest, label == "spam", name, bool(confirmation), origin, keep))
+        for one in group:
+            if one.label not in LABELS:
+                raise ValueError(f'A label is "ham" or "spam", not {one.label!r}.')
+            digest = one.mail if isinstance(one.mail, Digest) else next(digests)
+            name, origin = user_name(one.user), printable(one.origin, _LONGEST_ORIGIN)
+            spam, confirmation = one.label == "spam", bool(one.confirmation)
+            offers.append(Offer(digest, spam, name, confirmation, origin, one.keep))
         if len(offers) >= _LESSONS_IN_A_COMMIT or time.monotonic() > due:
             yield offers
             offers, due = [], time.monotonic() + _SECONDS_FOR_A_COMMIT

@@ -2,15 +2,15 @@
 
 import os
 from codecs import BOM_UTF8
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from mailnb.errors import SourceError
 from mailnb.mail.mailboxes import mbox
 from mailnb.mail.mailboxes.files import read_message_file, unreadable
 
 
-@dataclass
-class Item:
+class Item(Struct, gc=False):
     """One message. `source` is its file's path, or PATH:N for the Nth of an mbox."""
 
     source: str
@@ -27,7 +27,6 @@ class Item:
         raise unreadable(self.source, "it is empty")
 
 
-@dataclass
 class MboxItem(Item):
     """A stretch of an uncompressed mbox file."""
 
@@ -46,7 +45,6 @@ class MboxItem(Item):
         return mbox.message_of(entry)
 
 
-@dataclass
 class HeldItem(Item):
     """A message from a pipe or a compressed mbox, neither of which can be read again."""
 
@@ -60,7 +58,6 @@ class HeldItem(Item):
         return self.raw
 
 
-@dataclass
 class FailedItem(Item):
     """Stands where mail could not be listed."""
 
