@@ -34,6 +34,7 @@ def _in_workers(work: Callable[[list[T]], R], chunks: Iterator[list[T]], cores: 
     global _work
     _work = work
     gc.freeze()  # or each worker's collector would touch, and so copy, every inherited page
+    gc.set_threshold(1_000_000)  # what follows makes many objects, and next to no cycles
     # Enough is queued to keep the workers busy while the caller commits a batch. Results come back
     # in files in memory, since a pipe would wake both sides for every 64 KB.
     trays = [os.memfd_create("results") for _ in range(2 * cores + 6)]

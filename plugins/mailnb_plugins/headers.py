@@ -18,7 +18,7 @@ class Options:
 
 @hookimpl
 def mailnb_tokens(message: Message, options: Options) -> dict[str, Tokens]:
-    fields: dict[str, Tokens] = {"words": Words(message.header, 0.25)}
+    fields: dict[str, Tokens] = {"words": Words(message.header, 0.35)}
     if options.subject:
         fields["subject"] = Words(message.subject.lower(), 0.2)
     if (sender := message.key_fields.get(b"from")) is not None:

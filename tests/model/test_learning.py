@@ -250,11 +250,11 @@ def test_a_personal_layer_holds_only_what_its_lessons_changed(taught):
 def test_old_lessons_age_out_within_the_budget(corpus, tmp_path):
     known, new = corpus[:4500], corpus[4500:]
     wrong = {}
-    for budget in (1000, 14):
+    for budget in (1000, 13):
         with Filter.open(tmp_path / f"{budget}", Settings(store=StoreSettings(budget))) as model:
             for start in range(0, len(known), 100):
                 model.learn_many(Teaching(*one) for one in known[start : start + 100])
             wrong[budget], kept = mistakes(stored(model).classify, new), model.status().lessons
     assert sum(kept.values()) < len(known) * 0.6
-    assert (tmp_path / "14").stat().st_size < 14e6
-    assert wrong[14] <= 1.15 * wrong[1000]
+    assert (tmp_path / "13").stat().st_size < 13e6
+    assert wrong[13] <= 1.15 * wrong[1000]

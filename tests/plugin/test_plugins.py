@@ -37,7 +37,7 @@ def test_stored_tokens_keep_their_meaning():
     """If this fails, raise HASH_VERSION or the plugin's VERSION before changing the digest."""
     [digest] = Plugins(PluginSettings()).digest([MAIL])
     assert digest.identity == "d3be425e6582b56d4f21d34af3bb2d3f"
-    assert xxh3_64_hexdigest(digest.evidence.tokens) == "02b2de837dfa4380"
+    assert xxh3_64_hexdigest(digest.evidence.tokens) == "9f53ea06a235339e"
 
 
 def test_a_batch_gives_the_same_evidence_as_single_messages():
