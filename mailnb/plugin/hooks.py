@@ -20,7 +20,7 @@ class Words(Struct, gc=False):
     """Each word of `text`, and each pair of neighbours. A Chinese character counts as a word.
 
     A `str` is prose, and passes through `mailnb_rewrite` first; `bytes` do not. `weight` is the
-    field's say in the score until lessons adjust it. The bundled fields' weights add up to about 1.
+    field's say in the score until lessons adjust it. The bundled fields weigh 0.1 to 0.5 each.
     """
 
     text: str | bytes
