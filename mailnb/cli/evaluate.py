@@ -3,13 +3,13 @@
 import argparse
 import json
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
 from mailnb.cli.labelled import add_labelled_mail, labelled_mail, mixed
-from mailnb.cli.options import Commands
+from mailnb.cli.options import Commands, at_least
 from mailnb.cli.progress import progress
 from mailnb.config import Settings
 from mailnb.config.model import ModelSettings
@@ -33,7 +33,7 @@ def register(commands: Commands) -> None:
 
     parser = commands.add("tune", tune, "Choose alpha and the thresholds by cross-validation.")
     _add_mail_and_model(parser)
-    parser.add_argument("--folds", type=_at_least(2), default=5, metavar="K", help="default: 5")
+    parser.add_argument("--folds", type=at_least(2), default=5, metavar="K", help="default: 5")
 
     parser = commands.add(
         "report", report, "Write an HTML report on labelled mail or, with none, on live mail."
@@ -177,7 +177,7 @@ def _add_mail_and_model(parser: argparse.ArgumentParser) -> None:
 
 def _add_method(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--folds", type=_at_least(2), metavar="K", help="cross-validate instead of replaying"
+        "--folds", type=at_least(2), metavar="K", help="cross-validate instead of replaying"
     )
     parser.add_argument("--order", choices=["date", "given"], help="of the replay (default: date)")
     parser.add_argument(
@@ -186,17 +186,8 @@ def _add_method(parser: argparse.ArgumentParser) -> None:
         help="teach every label at once (the default), or as late and partly as users do",
     )
     parser.add_argument(
-        "--warm-up", type=_at_least(0), metavar="N", help="teach the first N without testing them"
+        "--warm-up", type=at_least(0), metavar="N", help="teach the first N without testing them"
     )
     parser.add_argument(
         "--quick", action="store_true", help="skip the run without each plugin in turn"
     )
-
-
-def _at_least(least: int) -> Callable[[str], int]:
-    def number(text: str) -> int:
-        if int(text) < least:
-            raise argparse.ArgumentTypeError(f"must be {least} or more")
-        return int(text)
-
-    return number

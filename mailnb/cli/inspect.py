@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from mailnb.cli.moment import MOMENT_FORMS, moment
-from mailnb.cli.options import Commands
+from mailnb.cli.options import Commands, at_least
 from mailnb.config import Settings
 from mailnb.text import printable
 
@@ -27,7 +27,7 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--since", metavar="WHEN", type=moment, help=f"only lessons after {MOMENT_FORMS}"
     )
-    parser.add_argument("--limit", metavar="N", type=_count, default=50, help="default 50")
+    parser.add_argument("--limit", metavar="N", type=at_least(1), default=50, help="default 50")
     parser.add_argument("--json", action="store_true", help="one JSON object a line")
 
 
@@ -58,12 +58,6 @@ def history(args: argparse.Namespace, settings: Settings) -> int:
     if not entries and not args.json:
         print("No lessons match.")
     return 0
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal() or not 0 < int(text) < 2**31:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 1 to {2**31 - 1}")
-    return int(text)
 
 
 def _screen(found: Status) -> Iterator[str]:

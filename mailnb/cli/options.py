@@ -1,4 +1,4 @@
-"""What every command shares: --config, --db, and flags that override settings."""
+"""What every command shares: --config, --db, flags that override settings, and whole numbers."""
 
 import argparse
 from collections.abc import Callable
@@ -6,6 +6,8 @@ from collections.abc import Callable
 from mailnb.config import Settings
 
 Handler = Callable[[argparse.Namespace, Settings], int]
+
+_LARGEST = 2**31 - 1  # what an SQL INTEGER holds
 
 
 class Commands:
@@ -35,3 +37,14 @@ def overrides(args: argparse.Namespace) -> dict[str, object]:
         for name, value in vars(args).items()
         if ("." in name or name == "database") and value is not None
     }
+
+
+def at_least(least: int) -> Callable[[str], int]:
+    """The `type` of a flag that takes a whole number."""
+
+    def number(text: str) -> int:
+        if not text.isdecimal() or not least <= int(text) <= _LARGEST:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a number from {least} to {_LARGEST}")
+        return int(text)
+
+    return number
