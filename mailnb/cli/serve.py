@@ -4,7 +4,6 @@ import argparse
 import logging
 
 from mailnb.cli.options import Commands, overrides
-from mailnb.cli.watch import check_sources
 from mailnb.config import Settings
 from mailnb.config.load import load_settings
 from mailnb.config.serve import ServeSettings
@@ -63,6 +62,9 @@ def serve(args: argparse.Namespace, settings: Settings) -> int:
 
     def checked(settings: Settings) -> Settings:
         if learns:
+            # Only here: without a learner, the service needs none of its memory.
+            from mailnb.feedback.preflight import check_sources
+
             check_sources(settings)
         elif settings.learning.maildirs:
             _logger.info("learning.maildirs is left to `mailnb watch`; --maildir would learn here")

@@ -14,7 +14,7 @@ from mailnb.cli.pace import giving_way
 from mailnb.cli.progress import progress
 from mailnb.config import Settings
 from mailnb.config.load import database_file, load_settings
-from mailnb.errors import ConfigError, SourceError
+from mailnb.errors import SourceError
 from mailnb.text import printable
 
 if TYPE_CHECKING:
@@ -47,6 +47,7 @@ def _add_maildir(parser: argparse.ArgumentParser) -> None:
 def watch(args: argparse.Namespace, settings: Settings) -> int:
     from mailnb.feedback import once
     from mailnb.feedback.engine import Engine
+    from mailnb.feedback.preflight import check_sources
     from mailnb.feedback.signals import watch_until_stopped
     from mailnb.filter import Filter
     from mailnb.service.log import start_logging
@@ -82,6 +83,7 @@ def retrain(args: argparse.Namespace, settings: Settings) -> int:
     from mailnb.cli.teach import teachings
     from mailnb.feedback import once
     from mailnb.feedback.engine import Engine
+    from mailnb.feedback.preflight import check_sources
     from mailnb.filter import Filter
     from mailnb.service.log import start_logging
 
@@ -100,19 +102,6 @@ def retrain(args: argparse.Namespace, settings: Settings) -> int:
     status = reading.finish() if streams else 0
     print(f"The new model holds {count:,} lessons.")
     return status
-
-
-def check_sources(settings: Settings) -> None:
-    from mailnb.feedback.pattern import Pattern
-
-    if not settings.learning.maildirs and not settings.learning.imap:
-        raise ConfigError(
-            "There is no mail to learn from. Give --maildir PATTERN, or set "
-            "learning.maildirs or [[learning.imap]] in the configuration."
-        )
-    for pattern in map(Pattern, settings.learning.maildirs):
-        if not os.path.isdir(pattern.base):
-            raise ConfigError(f"{pattern.base} is not a directory that can be reached.")
 
 
 @contextlib.contextmanager
