@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from mailnb.cli.main import build_parser
@@ -31,13 +32,16 @@ def _row(action: argparse.Action) -> str:
     return f"| `{usage}{'...' * (action.nargs in ('+', '*'))}` | {meaning} |"
 
 
-def main() -> int:
+def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--check", action="store_true", help="change nothing; fail if stale")
-    args = parser.parse_args()
+    args = parser.parse_args(arguments)
     for name, generate in (("commands.md", commands_page), ("configuration.md", reference_page)):
         page = args.folder / name
+        if not page.is_file():
+            print(f"There is no {page}. Name the folder of the manual: docs.", file=sys.stderr)
+            return 1
         old = page.read_text(encoding="utf-8")
         new = old.partition(MARK)[0] + MARK + generate()
         if not args.check:
