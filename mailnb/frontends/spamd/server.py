@@ -7,19 +7,19 @@ A message that cannot be scored is Unsure.
 import asyncio
 import logging
 from time import monotonic
-from typing import Literal
 
 from mailnb.errors import StoreError
 from mailnb.frontends.counters import Limit
 from mailnb.frontends.session import Session, SessionListener
 from mailnb.frontends.spamd import response
 from mailnb.frontends.spamd.request import Refusal, Request, RequestReader, Status, TooLarge
+from mailnb.mail.labels import LABELS, Label
 
 _logger = logging.getLogger(__name__)
 
 _DRAIN_GRACE_SECONDS = 1.0
 _LINGER_SECONDS = 5.0
-_LABELS: dict[str, Literal["spam", "ham"]] = {"spam": "spam", "ham": "ham"}
+_LABELS: dict[str, Label] = {label: label for label in LABELS}
 
 
 class SpamdSession(Session):
@@ -119,7 +119,7 @@ class SpamdSession(Session):
         else:
             raise Refusal("TELL needs a Set or a Remove header")
 
-    async def _teach(self, request: Request, label: Literal["spam", "ham"] | None) -> None:
+    async def _teach(self, request: Request, label: Label | None) -> None:
         try:
             changed = await self.gate.teach(request.message, label, self._user(request))
         except StoreError as error:
