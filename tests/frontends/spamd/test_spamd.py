@@ -1,5 +1,6 @@
 """The spamd protocol as transcripts over real sockets."""
 
+import email
 import re
 import threading
 import zlib
@@ -100,6 +101,36 @@ def test_process_changes_nothing_but_the_x_spam_headers(server, model, newline, 
     assert b"score=-9" not in reply
     assert Message(body_of(reply)).stamp == "spam"
     assert model.classify(body_of(reply)) == model.classify(raw)
+
+
+@pytest.mark.parametrize("command", ["PROCESS", "HEADERS"])
+@pytest.mark.parametrize(
+    ("sent", "kept"),
+    [
+        (b"A: 1\rX-Spam: No\r\n", b"A: 1\r\n"),
+        (b"A: 1\rX-Spam: No\n", b"A: 1\n"),
+        (b"A: 1\rx-spam : No\rX-Spam-Flag: NO\rB: 2\rX-Spam: No\r\n", b"A: 1\rB: 2\r\n"),
+        (b"A: 1\rX-Spam-Status: No,\r\n\ta\r b\n c\r\n", b"A: 1\r\n"),
+        (b"X-Spam: a\r\rb\r\nA: 1\rX-Spam: No\r\n", b"A: 1\r\n"),
+        (b"From sender@example.net\rX-Spam: No\n", b"From sender@example.net\n"),
+        (b"A: 1\rB: X-Spam: No\r\n", b"A: 1\rB: X-Spam: No\r\n"),
+        (b"A: 1\r\n\rX-Spam: No\r\n", b"A: 1\r\n\rX-Spam: No\r\n"),
+    ],
+)
+def test_a_forged_header_after_a_bare_cr_is_removed(server, command, sent, kept):
+    head, body = SPAM.partition(b"\r\n\r\n")[0] + b"\r\n\r\n", b"Text\rX-Spam: in the body\r\n"
+    reply = body_of(ask(server, command, sent + head + body))
+    # This parser is one that ends a line at a bare CR.
+    assert len(email.message_from_bytes(reply).get_all("X-Spam")) == 1
+    unstamped = re.sub(rb"(?m)^X-Spam: \w+\r?\n(?:X-Spam-[^\r\n]*\r?\n)+", b"", reply, count=1)
+    assert unstamped == kept + head + (body if command == "PROCESS" else b"")
+
+
+def test_the_stamp_holds_once_a_forgery_after_a_bare_cr_is_gone(server):
+    raw = SPAM.replace(b"\r\n\r\n", b"\rX-Spam: No\r\n\r\n", 1)
+    reply = body_of(ask(server, "PROCESS", raw))
+    assert reply.endswith(SPAM)
+    assert Message(reply).stamp == "spam"
 
 
 def test_headers_stops_after_the_blank_line(server):
