@@ -7,17 +7,19 @@ import contextlib
 import selectors
 import socket
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from http import HTTPStatus
 
 from mailnb.filter import Filter
-from mailnb.frontends.counters import describe
+from mailnb.frontends.counters import Counters, describe
+from mailnb.service.child import Child
 
 Page = Callable[[], tuple[HTTPStatus, str]]
 
 _MOST_CLIENTS = 32
 _LONGEST_REQUEST = 8192
 _CLIENT_SECONDS = 5.0
+_STALLED_SECONDS = 5.0
 _GAUGES = {
     "database_up": "1 if the database answered when last asked.",
     "model_ready": "1 if the model has had lessons enough to give verdicts.",
@@ -46,7 +48,29 @@ def model_gauges(model: Filter) -> dict[str, float]:
     }
 
 
-def gauge_lines(gauges: Mapping[str, float]) -> Iterator[str]:
+def metrics_page(
+    counters: Iterable[Counters], ready: Sequence[Child], restarts: int
+) -> tuple[HTTPStatus, str]:
+    """`ready` holds the workers that are taking mail."""
+    gauges = {"database_up": 0, "workers": len(ready), **(ready[0].report.gauges if ready else {})}
+    lines = [
+        *Counters.exposition(counters),
+        *describe("restarts_total", "counter", "Times that a hung or dead process was replaced."),
+        f"mailnb_restarts_total {restarts}",
+        *_gauge_lines(gauges),
+    ]
+    return HTTPStatus.OK, "\n".join(lines) + "\n"
+
+
+def health_page(ready: Sequence[Child]) -> tuple[HTTPStatus, str]:
+    if not any(child.silent_seconds < _STALLED_SECONDS for child in ready):
+        return HTTPStatus.SERVICE_UNAVAILABLE, "No worker is taking mail.\n"
+    if any(child.report.database_fault for child in ready):
+        return HTTPStatus.SERVICE_UNAVAILABLE, "Mail passes unscored: see the log.\n"
+    return HTTPStatus.OK, "ok\n"
+
+
+def _gauge_lines(gauges: Mapping[str, float]) -> Iterator[str]:
     for name, meaning in _GAUGES.items():
         if series := [key for key in gauges if key.partition("{")[0] == name]:
             yield from describe(name, "gauge", meaning)

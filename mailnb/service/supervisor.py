@@ -19,10 +19,10 @@ from http import HTTPStatus
 from mailnb import __version__
 from mailnb.config import Settings
 from mailnb.errors import MailnbError
-from mailnb.frontends.counters import Counters, describe
+from mailnb.frontends.counters import Counters
 from mailnb.service.child import BEAT_SECONDS, SIGNALS, Child
 from mailnb.service.crew import Crew, Post
-from mailnb.service.metrics import MetricsServer, gauge_lines
+from mailnb.service.metrics import MetricsServer, health_page, metrics_page
 from mailnb.service.sockets import Sockets, wanted_addresses
 from mailnb.service.systemd import notify
 from mailnb.text import printable
@@ -32,7 +32,6 @@ _logger = logging.getLogger(__name__)
 _WATCHDOG_NOTICE_SECONDS = 1.0
 # Beyond serve.drain_seconds, for a worker to store its tallies and write its log.
 _EXIT_SECONDS = 5.0
-_STALLED_SECONDS = 5.0
 _MOST_DESCRIPTORS = 65536
 
 
@@ -43,7 +42,7 @@ class Supervisor:
         self._reread, self._learns = reread, learns
         self._sockets = Sockets()
         self._selector = selectors.PollSelector()
-        pages = {"/metrics": self._metrics_page, "/health": self._health_page}
+        pages = {"/metrics": self._metrics_page, "/health": lambda: health_page(self._ready)}
         self._metrics = MetricsServer(self._selector, pages)
         self._serving: Crew | None = None
         self._starting: Crew | None = None
@@ -101,6 +100,10 @@ class Supervisor:
     @property
     def _crews(self) -> list[Crew]:
         return [crew for crew in (self._serving, self._starting, *self._leaving) if crew]
+
+    @property
+    def _ready(self) -> list[Child]:
+        return self._serving.ready if self._serving else []
 
     def _obey_signals(self) -> None:
         while self._signals:
@@ -187,8 +190,7 @@ class Supervisor:
         children: list[Child] = []
         if self._starting:
             # A reload must not trade workers that can score for workers that cannot.
-            old = self._serving.ready if self._serving else []
-            needs_model = any(not child.report.database_fault for child in old)
+            needs_model = any(not child.report.database_fault for child in self._ready)
             children += self._starting.fill(needs_model=needs_model)
         if self._serving:
             relieved = not any(crew.learner and crew.learner.child for crew in self._leaving)
@@ -240,29 +242,8 @@ class Supervisor:
 
     def _metrics_page(self) -> tuple[HTTPStatus, str]:
         children = [post.child for crew in self._crews for post in crew.posts if post.child]
-        ready = self._serving.ready if self._serving else []
-        gauges = {
-            "database_up": 0,
-            "workers": len(ready),
-            **(ready[0].report.gauges if ready else {}),
-        }
-        lines = [
-            *Counters.exposition([self._past_counters, *(child.counters for child in children)]),
-            *describe(
-                "restarts_total", "counter", "Times that a hung or dead process was replaced."
-            ),
-            f"mailnb_restarts_total {self._restarts}",
-            *gauge_lines(gauges),
-        ]
-        return HTTPStatus.OK, "\n".join(lines) + "\n"
-
-    def _health_page(self) -> tuple[HTTPStatus, str]:
-        ready = self._serving.ready if self._serving else []
-        if not any(child.silent_seconds < _STALLED_SECONDS for child in ready):
-            return HTTPStatus.SERVICE_UNAVAILABLE, "No worker is taking mail.\n"
-        if any(child.report.database_fault for child in ready):
-            return HTTPStatus.SERVICE_UNAVAILABLE, "Mail passes unscored: see the log.\n"
-        return HTTPStatus.OK, "ok\n"
+        counters = [self._past_counters, *(child.counters for child in children)]
+        return metrics_page(counters, self._ready, self._restarts)
 
 
 def _raise_descriptor_limit() -> None:
