@@ -26,17 +26,17 @@ _FIRST_IMPORT = 1000
 
 
 def register(commands: Commands) -> None:
-    parser = commands.add("evaluate", evaluate, "Measure errors on labelled mail.")
+    parser = commands.add("evaluate", evaluate, "measure errors on labelled mail")
     _add_mail_and_model(parser)
     _add_method(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
-    parser = commands.add("tune", tune, "Choose alpha and the thresholds by cross-validation.")
+    parser = commands.add("tune", tune, "choose alpha and the thresholds by cross-validation")
     _add_mail_and_model(parser)
     parser.add_argument("--folds", type=at_least(2), default=5, metavar="K", help="default: 5")
 
     parser = commands.add(
-        "report", report, "Write an HTML report on labelled mail or, with none, on live mail."
+        "report", report, "write an HTML report on labelled mail or, with none, on live mail"
     )
     _add_mail_and_model(parser)
     _add_method(parser)

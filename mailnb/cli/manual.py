@@ -17,7 +17,7 @@ def commands_page() -> str:
     [commands] = (a for a in build_parser()._actions if isinstance(a, argparse._SubParsersAction))
     lines = []
     for name, parser in commands.choices.items():
-        summary = parser.description.rstrip(".")
+        summary = parser.description
         lines += [f"## `mailnb {name}`", "", f"{summary[0].upper()}{summary[1:]}.", ""]
         if arguments := [action for action in parser._actions if action.dest not in _COMMON]:
             lines += ["| Argument | Meaning |", "|---|---|", *map(_row, arguments), ""]
