@@ -23,7 +23,7 @@ from mailnb.store import sightings
 from mailnb.store.sightings import Outdated
 from mailnb.text import printable
 
-log = logging.getLogger(__name__)
+_logger = logging.getLogger(__name__)
 
 
 class Engine:
@@ -70,11 +70,11 @@ class Engine:
         except (Outdated, StoreError):
             raise
         except Exception as error:  # one odd mailbox must not end everyone's learning
-            log.exception("Cannot survey %s", printable(survey.mailbox.address))
+            _logger.exception("Cannot survey %s", printable(survey.mailbox.address))
             self.fail(survey.mailbox, f"Cannot survey {survey.mailbox.address}: {error!r}")
             return
         for unreadable in survey.unreadable[1:10]:
-            log.warning("%s", printable(str(unreadable)))
+            _logger.warning("%s", printable(str(unreadable)))
         self.report(survey.mailbox, next(iter(survey.unreadable), None))
 
     def teach(self, mailboxes: Iterable[Mailbox], *, imports: bool = True) -> Iterator[int]:
@@ -87,7 +87,7 @@ class Engine:
                     self.taught[lesson.label] += 1
                     if not lesson.keep and not lesson.confirmation:
                         whom = lesson.user or "everyone"
-                        log.info("learned %s for %s: %s", lesson.label, whom, lesson.origin)
+                        _logger.info("learned %s for %s: %s", lesson.label, whom, lesson.origin)
             yield len(batch)
 
     def fail(self, mailbox: Mailbox, error: object) -> None:

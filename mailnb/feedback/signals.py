@@ -13,7 +13,7 @@ from mailnb.errors import ConfigError
 from mailnb.feedback.watcher import run_watcher
 from mailnb.filter import Filter
 
-log = logging.getLogger(__name__)
+_logger = logging.getLogger(__name__)
 
 
 def watch_until_stopped(
@@ -33,7 +33,7 @@ def watch_until_stopped(
             try:
                 wanted = reload() if received.pop() == signal.SIGHUP else None
             except ConfigError as error:
-                log.error("Keeping the old configuration: %s", error)
+                _logger.error("Keeping the old configuration: %s", error)
             else:
                 stop.set()
 
@@ -41,6 +41,6 @@ def watch_until_stopped(
         stop = threading.Event()
         with Filter.open(wanted.database, wanted) as model:
             notify("READY=1")
-            log.info("Learning from mailboxes into %s", model.database.url)
+            _logger.info("Learning from mailboxes into %s", model.database.url)
             run_watcher(model, wanted, stop, heartbeat)
     notify("STOPPING=1")

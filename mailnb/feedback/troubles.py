@@ -23,7 +23,7 @@ LAPSE_SECONDS = 180.0
 _SINGLE_PASS_LAPSE_SECONDS = 86400.0
 _PATIENCE_SECONDS = 1.0
 
-log = logging.getLogger(__name__)
+_logger = logging.getLogger(__name__)
 
 
 class Troubles:
@@ -45,10 +45,10 @@ class Troubles:
                 return
             if text is None:
                 del places[place]
-                log.info("%s is in order again", printable(place))
+                _logger.info("%s is in order again", printable(place))
             else:
                 places[place] = text
-                log.warning("%s", text)
+                _logger.warning("%s", text)
             self._report(kind)
 
     def keep_only(self, kind: Kind, places: Iterable[str]) -> None:

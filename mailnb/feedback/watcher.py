@@ -22,7 +22,7 @@ from mailnb.filter import Filter
 from mailnb.store.sightings import Outdated
 from mailnb.text import printable
 
-log = logging.getLogger(__name__)
+_logger = logging.getLogger(__name__)
 
 # A move is a link and an unlink, or two commands. Waiting a little makes it one look.
 SETTLE_SECONDS = 0.2
@@ -191,7 +191,7 @@ def follow_account(engine: Engine, account: ImapAccount, stop: threading.Event) 
         except SourceError as error:
             engine.report(account, error)
         except Exception as error:  # or the thread would end, and `status` show nothing
-            log.exception("Cannot follow %s", printable(account.address))
+            _logger.exception("Cannot follow %s", printable(account.address))
             engine.report(account, f"Cannot follow {account.address}: {error!r}")
         account.close()
         stop.wait(_jittered(back_off))

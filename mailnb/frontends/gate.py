@@ -11,13 +11,14 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from mailnb.config import Settings
 from mailnb.errors import StoreError
 from mailnb.filter import Filter, Outcome, Reason, Verdict
 from mailnb.frontends.counters import Counters, Frontend, Limit
 from mailnb.frontends.policy import is_never_junk
+from mailnb.mail.labels import Label
 from mailnb.mail.message import Message
 from mailnb.mail.stamp import Verdicts, stamp_headers
 from mailnb.text import printable
@@ -148,9 +149,7 @@ class Gate:
         headers = stamp_headers(identity, label, score, threshold, subject_tag=tag, reasons=shown)
         return Decision(label, score, threshold, identity, headers, tag, reject, reasons, note)
 
-    async def teach(
-        self, raw: bytes, label: Literal["spam", "ham"] | None, user: str | None
-    ) -> bool:
+    async def teach(self, raw: bytes, label: Label | None, user: str | None) -> bool:
         """Learn a message, or forget it if `label` is None, and say whether anything changed.
 
         Raises `StoreError` while the database is away.

@@ -25,7 +25,7 @@ _READY_WEIGHT = 0.2
 _IMAGINED_CUT, _IMAGINED_READY = 60, 20
 _LOG_INTERVAL = 60.0
 
-log = logging.getLogger("mailnb.plugins")
+_logger = logging.getLogger("mailnb.plugins")
 
 Values = dict[str, str | float]
 Found = tuple[list[Piece], Values]
@@ -202,7 +202,7 @@ class Plugins:
         now = time.monotonic()
         if now - self._logged.get(plugin.name, -math.inf) > _LOG_INTERVAL:
             self._logged[plugin.name] = now
-            log.error("plugin %s failed, and its evidence is left out: %s", plugin.name, fault)
+            _logger.error("plugin %s failed, and its evidence is left out: %s", plugin.name, fault)
 
 
 def _in_batches(mails: Iterable[bytes | Message]) -> Iterator[list[Message]]:

@@ -11,7 +11,7 @@ _INTERVAL = 0.2
 _LOOKS_FOR_A_CHORE = 5
 _BETWEEN_STEPS = 0.008
 
-log = logging.getLogger("mailnb.store")
+_logger = logging.getLogger("mailnb.store")
 
 
 class Follower:
@@ -39,11 +39,11 @@ class Follower:
                 self._catch_up()
             except Exception as error:  # whatever it is, the next look may succeed
                 if not away:
-                    log.error("scoring from memory for now: %s", error)
+                    _logger.error("scoring from memory for now: %s", error)
                 away = True
                 continue
             if away:
-                log.warning("the database is back")
+                _logger.warning("the database is back")
             away, looks = False, looks + 1
             if looks % _LOOKS_FOR_A_CHORE == 0:
                 self._chore()

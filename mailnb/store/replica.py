@@ -42,7 +42,7 @@ _UNDONE = WHOLE_LESSONS.where(
     lessons.c.undone > _start, lessons.c.undone <= _end, lessons.c.seq + 0 <= _start
 )
 
-log = logging.getLogger("mailnb.store")
+_logger = logging.getLogger("mailnb.store")
 
 
 @dataclass
@@ -193,7 +193,7 @@ class Replica:
                 self._shared = SharedTable(self._share, model.table, position)
                 model.table = self._shared.table
             except OSError as error:
-                log.warning("this worker keeps a table of its own: %s", error)
+                _logger.warning("this worker keeps a table of its own: %s", error)
         self.model, self._position = model, position
 
 

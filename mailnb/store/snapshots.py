@@ -26,7 +26,7 @@ _TRAILER = struct.Struct("<QQ8s")  # the index's length, a checksum of all befor
 _FORMAT = b"mailnb\0\2"  # raise it with any change to the table or the index: old files are ignored
 _ABANDONED_AFTER = 600.0
 
-log = logging.getLogger("mailnb.store")
+_logger = logging.getLogger("mailnb.store")
 
 
 class Position(msgspec.Struct, frozen=True):
@@ -71,7 +71,7 @@ def save(database: Database, model: Model, position: Position, witness: float | 
             file.write(_TRAILER.pack(len(index), checksum.intdigest(), _FORMAT))
         draft.replace(path)  # not synced: the checksum catches what a power cut leaves
     except OSError as error:
-        log.warning("cannot write %s, so starting will be slower: %s", path, error.strerror)
+        _logger.warning("cannot write %s, so starting will be slower: %s", path, error.strerror)
         with suppress(OSError):
             draft.unlink()
 
