@@ -34,6 +34,7 @@ from mailnb.store.replaying import Mix
 from mailnb.store.replica import SNAPSHOT_AFTER, Replica
 from mailnb.store.reports import Entry, Status
 from mailnb.store.rows import rows_about
+from mailnb.store.rush import Rush
 from mailnb.users import user_name
 
 __all__ = [
@@ -69,7 +70,8 @@ class Filter:
         self._replica = Replica(database, settings.model, share)
         self._activity = Activity()
         self._is_closed = False
-        self.follower = Follower(self._replica, partial(self._flush, patience=0.05))
+        self._rush = Rush(database.url)
+        self.follower = Follower(self._replica, self._rush, partial(self._flush, patience=0.05))
 
     @classmethod
     def open(
@@ -161,8 +163,8 @@ class Filter:
     def learn_many(self, teachings: Iterable[Teaching]) -> list[Outcome]:
         """In order, and committed in batches: after a failure, the earlier batches stay."""
         outcomes: list[Outcome] = []
-        lopsided = False
-        for offers in offers_of(teachings, self.plugins, self.user_name):
+        is_untidy = False
+        for offers, is_full in offers_of(teachings, self.plugins, self.user_name):
             with self._replica.changing() as change:
                 results = learning.record(change, offers, self._listing)
             outcomes += [outcome for outcome, _ in results]
@@ -171,10 +173,11 @@ class Filter:
                     if outcome in (Outcome.LEARNED, Outcome.REPLACED):
                         about = offer.digest.identity, offer.user or None, LABELS[offer.spam]
                         self.plugins.observe(Event("lesson", *about, before))
-            lopsided = replaying.needs_mixing(change)
-            if change.size > rewriting.room(change, self.settings.store):
+            is_over = change.size > rewriting.room(change, self.settings.store)
+            is_untidy = is_over or replaying.needs_mixing(change)
+            if is_over and is_full:  # so that the clock has no say in which lessons age out
                 self._tidy(Mix.LUMP)
-        if lopsided:
+        if is_untidy:
             self._tidy(Mix.LUMP_BY_ONE if len(outcomes) == 1 else Mix.LUMP)
         self._replica.save_snapshot(2 * SNAPSHOT_AFTER)
         return outcomes
@@ -214,7 +217,7 @@ class Filter:
         with tempfile.TemporaryFile(dir=self.database.path and self.database.path.parent) as spool:
             # Reading the mail takes long, and other writers should not wait for it.
             batches = 0
-            for offers in offers_of(teachings, self.plugins, self.user_name):
+            for offers, _ in offers_of(teachings, self.plugins, self.user_name):
                 pickle.dump(offers, spool)
                 batches += 1
             if broken := self.plugins.unloaded:
@@ -263,6 +266,7 @@ class Filter:
     def tally(self, label: str) -> None:
         """Count a delivered verdict for `status`. Like `report_problem`, it is written later."""
         self._activity.tally(label)
+        self._rush.count_message()
 
     def report_problem(self, part: str, text: str | None) -> None:
         """Have `status` show that a part is broken, or with None that it no longer is."""

@@ -1,41 +1,34 @@
 """Keep long work from delaying mail on the same host.
 
 A low priority is not enough: Linux compares priorities only within a session or control group, and
-the service has its own. So while other programs are busy, this process also rests after each moment
-of work. Where their load cannot be told, it does not rest.
+the service has its own. So while the service is rushed, this process also rests after each moment
+of work.
 """
 
 import os
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+
+from mailnb.store.rush import Rush
 
 _NICENESS = 10
 _LOOK_SECONDS = 0.1
 _WORK_SECONDS, _WAIT_SECONDS, _LONGEST_REST = 0.001, 0.004, 0.2
-# The load is the share of our processors' time that goes to programs of usual priority.
-_BUSY_LOAD = 0.15
-_FADING = 0.8  # of the load at each look, so that a short lull does not end the resting
 _REST_FOR_WORK, _WORKERS_REST_FOR_WORK = 5, 12
-
-
-class Ticks(NamedTuple):
-    usual: int
-    low: int
-    total: int
+_LONGEST_RESTFUL_WRITE = 1.0  # seconds; other writers wait for a transaction, rests and all
 
 
 @contextmanager
-def giving_way() -> Iterator[None]:
-    """For the main thread. Workers that it forks give way too, once they call `keep_pace`."""
+def paced(database: str) -> Iterator["Pace"]:
+    """For the main thread. Workers that it forks are paced too, once they call `keep_pace`."""
     os.nice(max(_NICENESS - os.nice(0), 0))
-    earlier = signal.signal(signal.SIGALRM, Pace())
+    earlier = signal.signal(signal.SIGALRM, pace := Pace(Rush(database)))
     signal.siginterrupt(signal.SIGALRM, False)
-    signal.setitimer(signal.ITIMER_REAL, _LOOK_SECONDS)
+    signal.setitimer(signal.ITIMER_REAL, _WORK_SECONDS)
     try:
-        yield
+        yield pace
     finally:
         signal.signal(signal.SIGALRM, signal.SIG_IGN)  # or a last call could set the timer again
         signal.setitimer(signal.ITIMER_REAL, 0)
@@ -52,18 +45,17 @@ def keep_pace() -> None:
 class Pace:
     """The timer's handler."""
 
-    def __init__(self) -> None:
-        self._first = self._last = read_ticks()
-        self._looked, self._worked = time.monotonic(), time.process_time()
-        self._load = 0.0
+    def __init__(self, rush: Rush) -> None:
         self.rest_for_work = _REST_FOR_WORK
+        self.seconds_writing: Callable[[], float] = lambda: 0.0
+        """To be replaced by the database's own, once that is open."""
+        self._rush = rush
+        self._worked = time.process_time()
 
     def __call__(self, *_: object) -> None:
-        if time.monotonic() - self._looked >= _LOOK_SECONDS:
-            self.look(read_ticks())
         before, self._worked = self._worked, time.process_time()
         work = self._worked - before  # negative after a fork, which starts that clock again
-        if not self.others_are_busy:
+        if not self._rush.is_on or self.seconds_writing() > _LONGEST_RESTFUL_WRITE:
             again = _LOOK_SECONDS
         elif work < _WORK_SECONDS / 2:
             again = _WAIT_SECONDS
@@ -71,24 +63,3 @@ class Pace:
             time.sleep(min(self.rest_for_work * work, _LONGEST_REST))
             again = _WORK_SECONDS
         signal.setitimer(signal.ITIMER_REAL, again)
-
-    @property
-    def others_are_busy(self) -> bool:
-        return self._load > _BUSY_LOAD
-
-    def look(self, now: Ticks) -> None:
-        load = (now.usual - self._last.usual) / max(now.total - self._last.total, 1)
-        # Some containers count work of low priority, and so our own, as usual.
-        self._load = max(load, _FADING * self._load) if now.low > self._first.low else 0.0
-        self._last, self._looked = now, time.monotonic()
-
-
-def read_ticks() -> Ticks:
-    """The time of the processors that we may use, from proc_stat(5)."""
-    ours = {f"cpu{number}" for number in os.sched_getaffinity(0)}
-    try:
-        with open("/proc/stat") as lines:
-            rows = [list(map(int, row[1:9])) for row in map(str.split, lines) if row[0] in ours]
-    except OSError:
-        rows = []
-    return Ticks(sum(row[0] for row in rows), sum(row[1] for row in rows), sum(map(sum, rows)))

@@ -58,7 +58,10 @@ def _in_workers(work: Callable[[list[T]], R], chunks: Iterator[list[T]], cores: 
 
 
 def _call(chunk: list[Any], tray: int) -> int:
-    return os.pwrite(tray, pickle.dumps(_work(chunk), pickle.HIGHEST_PROTOCOL), 0)
+    with open(tray, "wb", closefd=False) as file:
+        file.seek(0)
+        pickle.dump(_work(chunk), file, pickle.HIGHEST_PROTOCOL)
+        return file.tell()
 
 
 def _follow_parent() -> None:

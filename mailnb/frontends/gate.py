@@ -31,7 +31,8 @@ _LONGEST_LOG_FIELD = 200
 _QUIET_SECONDS = 10.0
 # A batch costs much less than its messages one by one. An idle turn takes only microseconds.
 _GATHERING_TURNS = 4
-_BUSY_SECONDS, _WAY_SECONDS = 0.05, 0.001
+# For so long after one message is answered, each step of a large one is followed by such a pause.
+_BUSY_SECONDS, _PAUSE_SECONDS = 0.05, 0.001
 
 _Mail = tuple[bytes, Sequence[str]]  # with its recipients
 
@@ -202,7 +203,7 @@ class Gate:
     async def give_way(self) -> None:
         """Between the steps of a large message: pause if other mail is passing, else only yield."""
         is_busy = time.monotonic() - self._last_answer < _BUSY_SECONDS
-        await asyncio.sleep(_WAY_SECONDS if is_busy else 0)
+        await asyncio.sleep(_PAUSE_SECONDS if is_busy else 0)
 
     def admit(self, client: str) -> bool:
         """Count a new connection, or return False at a limit. Pair True with `leave`.

@@ -14,8 +14,8 @@ from mailnb.mail.search import lower, matches_at
 _MOST_HIDDEN_ELEMENTS = 20_000
 _MOST_HIDING_RULES = 100
 
-# Atomic groups, not possessive ones, which early releases of Python 3.11 get wrong. A look ahead
-# at the start of a pattern only turns most places down sooner.
+# These groups are atomic: early releases of Python 3.11 get possessive ones wrong here. A look
+# ahead at the start of a pattern only turns most places down sooner.
 _UNSEEN = re.compile(
     rb"<(?=[!sStT][-tTcCiIeE])(?:!--(?:-?>|[^-]*+(?>(?:-(?!->)[^-]*+)*)(?:-->)?)"
     rb"|(?i:(style|script|title|template)(?![\w:-])([^<]*+(?>(?:<(?!/\1)[^<]*+)*))(?:<[^>]*+>)?))"

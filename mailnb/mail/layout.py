@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from mailnb.mail.stamp import without_spam_headers
 
+# Early releases of Python 3.11 mishandle a possessive group only if it can fail after a repeat.
 _VALUE = rb".*+(?:\n[ \t].*+)*+"
 # Added, dropped or rewritten by delivery, by mailbox formats or by mail clients. Some of them
 # record the message's folder or another filter's verdict, which the model must not lean on.
@@ -56,7 +57,7 @@ def lay_out(lines: bytes) -> Layout:
 
 
 def _fields_and_rest(lines: bytes) -> tuple[bytes, bytes]:
-    parts = _NOT_THE_SENDERS_FIELD.split(lines)
+    parts = _NOT_THE_SENDERS_FIELD.split(lines)  # what is kept, alternating with the group
     rest = parts[-2] if len(parts) > 1 else None
     return b"".join(parts[::2]), b"" if rest is None else b"\n" + rest
 

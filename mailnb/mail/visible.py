@@ -23,8 +23,8 @@ _TAGS = re.compile(
     }
 )
 _GAPS = {None: b"", b"": b" "}
-# The rest of an endless one is dropped: Python refuses to convert so many digits.
-_ENTITY = re.compile(rb"(&#?\w{1,100}+;?)(?:(?<=\w{99})\w*+;?|)")
+# What runs on past 100 letters or digits is dropped: Python refuses to convert thousands of digits.
+_ENTITY = re.compile(rb"(&#?\w{1,100}+;?)(?:(?<=\w{99})\w*+;?)?")
 
 
 def collapse(text: str, limit: int) -> str:

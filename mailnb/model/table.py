@@ -14,7 +14,8 @@ from mailnb.plugin.hashing import SLOTS
 TABLE_BYTES = SLOTS * 8
 QUANTUM = 2.0**-11
 _LARGEST_STEP = 256.0
-# A cell holds, from its low bits up, a ham count, a spam count, and a weight of less than 1,024.
+# A cell holds, from its low bits up, a ham count, a spam count and a weight. The weight has room
+# for 1,024 each way, some hundred times what mail leads to; past that it wraps, and can be undone.
 _COUNT_BITS = 21
 MOST_LESSONS = 1_000_000  # of a class; half of what fits, as two fields may share a slot
 # Arrays, since numpy converts a Python number anew at each use.

@@ -137,7 +137,7 @@ def _words_and_pairs(texts: list[bytes]) -> tuple[Hashes, Hashes, list[int]]:
     pairs[:-1] += words[1:]
     edges = befores.searchsorted([0, *accumulate([len(text) + len(_PADDING) for text in texts])])
     if len(words):
-        finals = edges - 1
+        finals = edges - 1  # the first is -1, which is the last text's final word again
         pairs[finals] = words[finals]
     return words, pairs, (edges[1:] - edges[:-1]).tolist()
 

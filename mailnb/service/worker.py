@@ -11,8 +11,9 @@ import logging
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from typing import TypeVar
 
 import uvloop
@@ -22,6 +23,7 @@ from mailnb.filter import Filter
 from mailnb.frontends import Listener
 from mailnb.frontends.gate import Gate
 from mailnb.service.child import BEAT_SECONDS, RELIEVE, Link
+from mailnb.service.holding import holding
 from mailnb.service.metrics import model_gauges
 from mailnb.service.opening import RETRY_SECONDS, Plan, import_plugins, open_model
 from mailnb.service.sockets import Endpoints
@@ -37,7 +39,6 @@ _CLOSING_SECONDS = 3.0
 _GAUGE_SECONDS = 15.0
 # How long a background thread may keep the loop waiting for the interpreter. The default is 5 ms.
 _SWITCH_SECONDS = 0.0005
-_LONGEST_HOLD_SECONDS = 0.003
 
 
 def run_worker(plan: Plan, endpoints: Endpoints, needs_model: bool, link: Link) -> None:
@@ -97,28 +98,9 @@ class _Worker:
 
     def _open(self) -> Filter | None:
         if model := open_model(self._plan, self._link):
-            model.follower.alone = self._holding_the_loop
+            model.follower.around_step = partial(holding, self._loop)
         self._gate.model = model
         return model
-
-    @contextlib.contextmanager
-    def _holding_the_loop(self) -> Iterator[None]:
-        """For another thread's moment of work. Both at once would take many times longer.
-
-        They would pass the interpreter back and forth at every row read and every array touched.
-        """
-        is_held, is_done = threading.Event(), threading.Event()
-
-        def hold() -> None:
-            is_held.set()
-            is_done.wait(_LONGEST_HOLD_SECONDS)
-
-        self._loop.call_soon_threadsafe(hold)
-        is_held.wait(BEAT_SECONDS)
-        try:
-            yield
-        finally:
-            is_done.set()
 
     async def _keep_model(self, opening: asyncio.Future[Filter | None]) -> None:
         """Open the model at last, then keep its gauges fresh. Ends only by raising."""

@@ -40,6 +40,7 @@ class Database:
             ) from None
         self.path: Path | None = None
         self._inode = 0
+        self._write_began: float | None = None
         if url.get_backend_name() == "sqlite":
             if url.database in (None, "", ":memory:"):
                 raise StoreError("A database in memory would lose its lessons. Name a file.")
@@ -82,8 +83,15 @@ class Database:
                 connection.exec_driver_sql(f"SET LOCAL lock_timeout = {milliseconds}")
                 connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_POSTGRESQL_LOCK})")
             stack.callback(connection.rollback)  # before the turn passes on
+            self._write_began = time.monotonic()
+            stack.callback(setattr, self, "_write_began", None)
             yield connection
             connection.commit()
+
+    def seconds_writing(self) -> float:
+        """How long this process has kept other writers waiting, if it is writing now."""
+        began = self._write_began
+        return 0.0 if began is None else time.monotonic() - began
 
     def scrub(self) -> None:
         """Deleted rows are overwritten in a SQLite file, but linger in its log until this."""

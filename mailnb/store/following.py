@@ -6,21 +6,22 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 
 from mailnb.store.replica import Replica
+from mailnb.store.rush import Rush
 
 _INTERVAL = 0.2
-_LOOKS_FOR_A_CHORE = 5
+_LOOKS_FOR_A_FLUSH = 5
 _BETWEEN_STEPS = 0.008
 
 _logger = logging.getLogger("mailnb.store")
 
 
 class Follower:
-    """`chore` is done about once a second, while the database is there."""
+    """It also announces a `rush`, and calls `flush` each second that the database is there."""
 
-    def __init__(self, replica: Replica, chore: Callable[[], None]) -> None:
-        self.alone: Callable[[], AbstractContextManager[None]] = nullcontext
+    def __init__(self, replica: Replica, rush: Rush, flush: Callable[[], None]) -> None:
+        self.around_step: Callable[[], AbstractContextManager[None]] = nullcontext
         """Entered for each step through a backlog. A service holds its event loop in it."""
-        self._replica, self._chore = replica, chore
+        self._replica, self._rush, self._flush = replica, rush, flush
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._run, name="mailnb-follow", daemon=True)
 
@@ -35,6 +36,7 @@ class Follower:
     def _run(self) -> None:
         away, looks = False, 0
         while not self._stopped.wait(_INTERVAL):
+            self._rush.announce()
             try:
                 self._catch_up()
             except Exception as error:  # whatever it is, the next look may succeed
@@ -45,12 +47,13 @@ class Follower:
             if away:
                 _logger.warning("the database is back")
             away, looks = False, looks + 1
-            if looks % _LOOKS_FOR_A_CHORE == 0:
-                self._chore()
+            if looks % _LOOKS_FOR_A_FLUSH == 0:
+                self._flush()
 
     def _catch_up(self) -> None:
         """In short steps with rests between, so that an import does not hold up the mail."""
         is_done = self._replica.follow(one_step=True)
         while not is_done and not self._stopped.wait(_BETWEEN_STEPS):
-            with self.alone():
+            with self.around_step():
                 is_done = self._replica.follow(one_step=True)
+            self._rush.announce()

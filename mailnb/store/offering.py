@@ -13,8 +13,8 @@ from mailnb.plugin.runner import Plugins
 from mailnb.store.learning import Offer
 from mailnb.text import printable
 
-# A slow source's lessons go in smaller commits, so that none waits long to count.
-_LESSONS_IN_A_COMMIT, _SECONDS_FOR_A_COMMIT = 40 * BATCH, 0.2
+_LESSONS_IN_A_COMMIT = 40 * BATCH
+_SECONDS_FOR_A_COMMIT = 0.2  # paced or slow work commits less at a time, and so more smoothly
 _LONGEST_ORIGIN = 300
 
 
@@ -29,9 +29,12 @@ class Teaching(Struct, frozen=True):
 
 def offers_of(
     teachings: Iterable[Teaching], plugins: Plugins, user_name: Callable[[str | None], str]
-) -> Iterator[list[Offer]]:
-    """A label that is neither "ham" nor "spam" raises ValueError."""
-    offers, due = [], time.monotonic() + _SECONDS_FOR_A_COMMIT
+) -> Iterator[tuple[list[Offer], bool]]:
+    """Each commit's offers, and whether their count ended it, rather than the clock or the end.
+
+    A label that is neither "ham" nor "spam" raises ValueError.
+    """
+    offers, count, due = [], 0, time.monotonic() + _SECONDS_FOR_A_COMMIT
     for group in batches(teachings, BATCH, BATCH_BYTES, _unread_bytes):
         unread = [one.mail for one in group if not isinstance(one.mail, Digest)]
         digests = iter(plugins.digest(unread))
@@ -42,11 +45,13 @@ def offers_of(
             name, origin = user_name(one.user), printable(one.origin, _LONGEST_ORIGIN)
             spam, confirmation = one.label == "spam", bool(one.confirmation)
             offers.append(Offer(digest, spam, name, confirmation, origin, one.keep))
-        if len(offers) >= _LESSONS_IN_A_COMMIT or time.monotonic() > due:
-            yield offers
+        count += len(group)
+        if (is_full := count >= _LESSONS_IN_A_COMMIT) or time.monotonic() > due:
+            yield offers, is_full
             offers, due = [], time.monotonic() + _SECONDS_FOR_A_COMMIT
+            count = 0 if is_full else count
     if offers:
-        yield offers
+        yield offers, False
 
 
 def _unread_bytes(teaching: Teaching) -> int:

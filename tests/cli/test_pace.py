@@ -1,59 +1,73 @@
+import os
 import signal
 import subprocess
 import sys
-from itertools import accumulate
 
 import pytest
 
-from mailnb.cli import pace
-from mailnb.cli.pace import Pace, Ticks
+from mailnb.filter import Filter
+from mailnb.store.rush import Rush
+from tests.interop.servers.support import wait_until
 
 
-def busy_after_each(monkeypatch, looks):
-    monkeypatch.setattr(pace, "read_ticks", lambda: Ticks(0, 0, 0))
-    watch, answers = Pace(), []
-    for ticks in accumulate(looks, lambda a, b: Ticks(*map(sum, zip(a, b, strict=True)))):
-        watch.look(ticks)
-        answers.append(watch.others_are_busy)
-    return answers
+def test_only_fast_mail_is_a_rush_and_it_passes(tmp_path, monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr("mailnb.store.rush.time.monotonic", lambda: clock[0])
+    service, job = Rush(f"{tmp_path}/model.db"), Rush(f"sqlite:///{tmp_path}/model.db")
+    for messages, expected in ((90, False), (110, True)):
+        for _ in range(messages):
+            service.count_message()
+        clock[0] += 1
+        service.announce()
+        assert job.is_on == expected
+    [file] = tmp_path.iterdir()
+    assert file.stat().st_mode & 0o777 == 0o600
+    os.utime(file, (0, file.stat().st_mtime - 3))
+    assert not job.is_on
 
 
-def test_only_other_programs_make_it_rest_and_a_short_lull_does_not_end_that(monkeypatch):
-    alone, beside_mail = Ticks(1, 19, 20), Ticks(6, 14, 20)
-    looks = [alone, beside_mail, alone, alone, alone, alone]
-    assert busy_after_each(monkeypatch, looks) == [False, True, True, True, True, False]
+def test_a_filter_announces_the_verdicts_that_it_tallies(tmp_path):
+    def is_announced():
+        for _ in range(100):
+            model.tally("ham")
+        return Rush(f"{tmp_path}/db").is_on
 
-
-@pytest.mark.parametrize("ticks", [Ticks(20, 0, 20), Ticks(0, 0, 0)])
-def test_it_never_rests_where_its_own_load_is_not_told_apart(monkeypatch, ticks):
-    assert busy_after_each(monkeypatch, [ticks] * 3) == [False] * 3
-
-
-def test_this_host_s_ticks_are_read():
-    ticks = pace.read_ticks()
-    assert 0 < ticks.usual + ticks.low <= ticks.total
+    with Filter.open(tmp_path / "db") as model:
+        assert wait_until(is_announced, "the rush")
 
 
 RESTING = """
-import itertools, os, signal, time
+import os, signal, sys, time
 from mailnb.cli import pace
 from mailnb.cli.parallel import in_workers
 
-ticks, rested = itertools.count(), set()
-pace.read_ticks = lambda: pace.Ticks(*[next(ticks)] * 3)
+rested = set()
+pace.Rush.is_on = sys.argv[1] == "True"
 time.sleep = lambda seconds, sleep=time.sleep: (seconds < 0.5 and rested.add(os.getpid()), sleep(0))
 
-def work_until_rested(_):
-    while os.getpid() not in rested:
+def rests(_):
+    enough = time.process_time() + 0.3
+    while os.getpid() not in rested and time.process_time() < enough:
         pass
-    return os.nice(0) >= 10
+    return os.getpid() in rested
 
-with pace.giving_way():
-    print(work_until_rested([]), all(in_workers(work_until_rested, iter([[]] * 8))))
+with pace.paced("unused.db") as paced:
+    paced.seconds_writing = lambda: float(sys.argv[2])
+    print(rests([]), *set(in_workers(rests, iter([[]] * 3))), os.nice(0) >= 10)
 print(signal.getitimer(signal.ITIMER_REAL)[0], int(signal.getsignal(signal.SIGALRM)))
 """
 
 
-def test_the_command_and_its_workers_rest_and_leave_no_timer():
-    done = subprocess.run([sys.executable, "-c", RESTING], capture_output=True, timeout=60)
-    assert done.stdout.split() == [b"True", b"True", b"0.0", b"%d" % signal.SIG_DFL], done.stderr
+@pytest.mark.parametrize(
+    ("is_rush", "seconds_writing", "rests"), [(True, 0, True), (False, 0, False), (True, 2, False)]
+)
+def test_a_job_and_its_workers_rest_in_a_rush_unless_writers_wait(is_rush, seconds_writing, rests):
+    command = [sys.executable, "-c", RESTING, str(is_rush), str(seconds_writing)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert done.stdout == f"{rests} {rests} True\n0.0 {signal.SIG_DFL:d}\n", done.stderr
+
+
+def test_a_database_says_how_long_it_has_been_writing(taught):
+    with taught.database.write():
+        assert taught.database.seconds_writing() > 0
+    assert taught.database.seconds_writing() == 0

@@ -4,6 +4,8 @@ from contextlib import contextmanager
 
 import pytest
 
+from mailnb.config import Settings
+from mailnb.config.model import StoreSettings
 from mailnb.filter import Filter, Teaching
 from mailnb.setup.samples import quiet_spam, sample
 from tests.interop.servers.support import wait_until
@@ -25,16 +27,16 @@ def test_steps_end_where_one_leap_does(taught, tmp_path, is_shared):
         assert one.classify(PROBE, "user") == taught.classify(PROBE, "user")
 
 
-def test_only_a_backlog_is_worked_through_alone(taught):
+def test_only_a_backlog_is_worked_through_in_steps(taught):
     steps = []
 
     @contextmanager
-    def alone():
+    def around_step():
         steps.append(None)
         yield
 
     with Filter.open(taught.database.url) as model:
-        model.follower.alone = alone
+        model.follower.around_step = around_step
         for lessons, expected_steps in ((MORE[:2], False), (MORE[2:], True)):
             taught.learn_many(lessons)
             wait_until(lambda: model.classify(PROBE) == taught.classify(PROBE), "the lessons")
@@ -50,6 +52,18 @@ def test_a_slow_source_s_lessons_count_before_it_ends(taught, monkeypatch):
         yield from MORE[100:]
 
     assert len(taught.learn_many(source())) == len(MORE)
+
+
+def test_which_lessons_age_out_does_not_depend_on_the_clock(tmp_path, monkeypatch):
+    monkeypatch.setattr("mailnb.store.offering._LESSONS_IN_A_COMMIT", 96)
+    kept = []
+    for seconds in (0, 1000):
+        monkeypatch.setattr("mailnb.store.offering._SECONDS_FOR_A_COMMIT", seconds)
+        with Filter.open(tmp_path / f"{seconds}", Settings(store=StoreSettings(0.1))) as model:
+            model.learn_many(MORE)
+            kept.append([entry.identity for entry in model.history(limit=len(MORE))])
+    assert kept[0] == kept[1]
+    assert 0 < len(kept[0]) < len(MORE) / 2
 
 
 def test_lessons_age_out_before_the_counts_could_overflow(taught, monkeypatch):
