@@ -223,7 +223,7 @@ def test_one_user_in_twenty_cannot_spoil_it_for_the_others(corpus, harm):
     assert sandbox.classify(digest.evidence, "user0") != sandbox.classify(digest.evidence, "user1")
 
 
-@pytest.mark.parametrize(("harm_begins", "budget"), [(0, 1000), (1000, 15)])
+@pytest.mark.parametrize(("harm_begins", "budget"), [(0, 1000), (1000, 10)])
 def test_nor_by_being_first_or_by_filling_the_budget(corpus, tmp_path, harm_begins, budget):
     honest = [Teaching(*one, f"user{n % 19}") for n, one in enumerate(corpus[2000:3000])]
     harmful = [Teaching(digest, OTHER[label], "other") for digest, label in corpus[:2000]]
@@ -235,6 +235,8 @@ def test_nor_by_being_first_or_by_filling_the_budget(corpus, tmp_path, harm_begi
             for start in range(0, len(lessons), 50):
                 model.learn_many(lessons[start : start + 50])
             wrong.append(mistakes(stored(model).classify, corpus[4000:]))
+            kept = sum(model.status().lessons.values())
+    assert (kept < len(lessons)) == (budget < 1000)
     # Looser than a tenth, since the honest lessons were learned again in another order.
     assert wrong[1] < 1.25 * wrong[0]
 
