@@ -5,6 +5,7 @@ import atexit
 import gc
 import importlib
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -29,12 +30,20 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _interrupt(*_: object) -> None:
+    """A second Ctrl-C kills, which the store survives. Raised amid the clearing up, it can hang."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    raise KeyboardInterrupt
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     # Our arrays are too small to gain from BLAS threads, which cost start-up time and spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports and batches make many objects and few cycles, so looking for cycles less often pays.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)  # and a last look, on the way out, serves nobody
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _interrupt)
     parser = build_parser()
     args = parser.parse_args(arguments)
     if args.command is None:

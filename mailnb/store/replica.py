@@ -92,6 +92,8 @@ class Replica:
                     held.enter_context(self._changing_table())
                     change = Change(connection, self.model, *before)
                     live = change.model
+                    # Until the commit. Not left to `except`, which an interrupt can cut short.
+                    self._position = Position()
                     yield change
                     after = {name: getattr(change, name) for name in before._fields}
                     if after != before._asdict():
@@ -104,7 +106,6 @@ class Replica:
                 if change:
                     for lesson, sign in reversed(change.applied):
                         live.apply(lesson, -sign)
-                    self._position = Position()  # an interrupt may have cut a lesson in half
                 raise
             if change.model is live:
                 self._position = position

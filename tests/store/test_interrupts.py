@@ -1,0 +1,99 @@
+"""Ctrl-C, however often and wherever it lands, leaves no lesson that the record lacks."""
+
+import gc
+import itertools
+import os
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from mailnb.filter import Filter, Teaching
+from mailnb.model.state import Model
+from mailnb.setup.samples import sample, samples
+from tests.interop.servers.support import Child
+
+PROBES = [raw for _, raw in samples(2, start=9000)]
+LANDING_PLACES = ("__exit__", "changing", "apply_to_table", "apply_beside_table")
+
+
+def scores(model):
+    model.status()  # which brings it up to date
+    return [verdict.score for verdict in model.classify_many(PROBES)]
+
+
+@pytest.mark.parametrize("again", [False, True])
+def test_an_interrupt_anywhere_in_a_change_leaves_the_model_of_the_record(
+    tmp_path, monkeypatch, again
+):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    def trace(frame, *_):
+        is_ours = any(part in frame.f_code.co_filename for part in ("/contextlib", "/mailnb/"))
+        if is_ours and frame.f_code.co_name in LANDING_PLACES and next(places) == chosen:
+            if again:  # as the first is being cleared up
+                monkeypatch.setattr(Model, "apply", interrupt)
+            interrupt()
+
+    for chosen in itertools.count():
+        places, caught = itertools.count(), None
+        with Filter.open(tmp_path / f"{chosen}.db", follow=False) as model:
+            model.learn_many(Teaching(raw, label) for label, raw in samples(6))
+            earlier = sys.gettrace()
+            sys.settrace(trace)
+            try:
+                model.learn_many(Teaching(sample("spam", n), "spam") for n in (500, 501))
+            except KeyboardInterrupt as error:
+                caught = error  # it keeps unfinished blocks open, as on the way out of a command
+            finally:
+                sys.settrace(earlier)
+                monkeypatch.undo()
+            held = scores(model)
+        if not caught:
+            break
+        del caught
+        gc.collect(1)
+        with Filter.open(tmp_path / f"{chosen}.db", follow=False) as model:
+            assert held == pytest.approx(scores(model), abs=1e-9), chosen
+    assert chosen > 8
+
+
+STUCK_WORKERS = """
+import os, signal, sys, time
+from mailnb.cli import main, teach
+from mailnb.cli.parallel import in_workers
+
+def work(_):
+    print("working", flush=True)
+    time.sleep(3600)
+
+def train(*_):
+    def chunks():
+        yield from [[]] * 3
+        try:
+            time.sleep(3600)
+        finally:
+            print("leaving", flush=True)
+
+    list(in_workers(work, chunks()))
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+teach._train = train
+sys.exit(main.main(["train"]))
+"""
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="one core starts no workers")
+def test_a_second_interrupt_does_not_wait_for_the_workers(tmp_path):
+    command = [sys.executable, "-c", STUCK_WORKERS]
+    child = Child(command, tmp_path / "log", cwd=Path(__file__).parents[2])
+    try:
+        for sign in ("working", "leaving"):
+            child.wait_until(lambda sign=sign: sign in child.log(), sign)
+            os.killpg(child.process.pid, signal.SIGINT)
+        assert child.process.wait(30) == -signal.SIGINT
+    finally:
+        child.stop(signal.SIGKILL)
+    assert "Traceback" not in child.log()
