@@ -11,7 +11,10 @@ PONG = b"SPAMD/1.5 0 PONG\r\n"
 _OK = b"SPAMD/1.1 0 EX_OK\r\n"
 
 # procmail and Exim put an mbox separator before the message, and Exim its envelope too.
-_PREAMBLE = re.compile(rb"From (?![ \t]*:).*\n(?:X-Envelope-(?:From|To): .*\n(?![ \t]))*")
+# A line with a bare CR is not theirs, and to some readers it could end the headers above the stamp.
+_PREAMBLE = re.compile(
+    rb"From (?![ \t]*:)[^\r\n]*\r?\n(?:X-Envelope-(?:From|To): [^\r\n]*\r?\n(?![ \t]))*"
+)
 _BLANK_LINE = re.compile(rb"\r\n\r\n|\n\n")
 # A header after a bare CR. Where that CR is an empty line, what follows it is no header to anyone.
 _HIDDEN_FORGERY = re.compile(
