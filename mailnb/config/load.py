@@ -5,11 +5,13 @@ Anything unreadable or mistyped raises ConfigError.
 
 import dataclasses
 import os
+import re
 import tomllib
 import typing
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from mailnb.config import Settings
 from mailnb.config.learning import LearningSettings
@@ -32,8 +34,9 @@ def default_database() -> Path:
 
 def database_file(database: str) -> Path | None:
     """The file that a `database` setting names, or None if it names a server."""
-    file = database.removeprefix("sqlite:///")
-    return None if "://" in file else Path(os.path.expanduser(file))
+    if url := re.match(r"sqlite(?:\+\w+)?:///([^?]*)", database):
+        return Path(os.path.expanduser(unquote(url[1])))
+    return None if "://" in database else Path(os.path.expanduser(database))
 
 
 def find_config(path: str | Path | None = None) -> Path | None:

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from mailnb.config.load import database_file
 from mailnb.filter import Filter
 from mailnb.store.rush import Rush
 from tests.interop.servers.support import wait_until
@@ -14,16 +15,47 @@ def test_only_fast_mail_is_a_rush_and_it_passes(tmp_path, monkeypatch):
     clock = [0.0]
     monkeypatch.setattr("mailnb.store.rush.time.monotonic", lambda: clock[0])
     service, job = Rush(f"{tmp_path}/model.db"), Rush(f"sqlite:///{tmp_path}/model.db")
+    (tmp_path / "model.db").touch()
     for messages, expected in ((90, False), (110, True)):
         for _ in range(messages):
             service.count_message()
         clock[0] += 1
         service.announce()
         assert job.is_on == expected
-    [file] = tmp_path.iterdir()
+    file = tmp_path / "model.db.rush"
     assert file.stat().st_mode & 0o777 == 0o600
     os.utime(file, (0, file.stat().st_mtime - 3))
     assert not job.is_on
+
+
+def announce_a_rush(database):
+    rush = Rush(database)
+    for _ in range(10_000):
+        rush.count_message()
+    wait_until(lambda: rush.announce() or rush.is_on, "the rush")
+
+
+def test_a_rush_on_postgresql_needs_no_folder_to_be_there(tmp_path, monkeypatch):
+    monkeypatch.setattr("mailnb.store.rush.default_database", lambda: tmp_path / "new" / "model.db")
+    announce_a_rush("postgresql:///mailnb")
+    assert (tmp_path / "new").stat().st_mode & 0o777 == 0o700
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_root_leaves_the_rush_file_to_the_owner_of_the_database(tmp_path):
+    (tmp_path / "db").touch()
+    os.chown(tmp_path / "db", 65534, 65534)
+    announce_a_rush(f"{tmp_path}/db")
+    assert (tmp_path / "db.rush").stat().st_uid == 65534
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["{}/a b", "sqlite:///{}/a%20b", "sqlite:///{}/a b?timeout=5", "sqlite+pysqlite:///{}/a b"],
+)
+def test_every_way_to_name_a_file_leads_to_the_one_that_is_opened(tmp_path, form):
+    with Filter.open(form.format(tmp_path), follow=False) as model:
+        assert database_file(form.format(tmp_path)) == model.database.path == tmp_path / "a b"
 
 
 def test_a_filter_announces_the_verdicts_that_it_tallies(tmp_path):
