@@ -17,9 +17,8 @@ _SHORTEST_COUNT_SECONDS, _LASTS_SECONDS = 0.2, 2.0
 
 class Rush:
     def __init__(self, database: str) -> None:
-        file = database_file(database)
-        self._path = Path(f"{os.path.realpath(file or default_database())}.rush")
-        self._owned_like = file or self._path.parent
+        self._file = database_file(database)
+        self._path = Path(f"{os.path.realpath(self._file or default_database())}.rush")
         self._messages, self._since = 0, time.monotonic()
 
     def count_message(self) -> None:
@@ -31,9 +30,10 @@ class Rush:
             return
         if self._messages >= _MESSAGES_A_SECOND * (now - self._since):
             with suppress(OSError):
-                self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
+                if not self._file:  # a SQLite file's folder is missing only if someone moved it
+                    self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
                 with suppress(FileExistsError):
-                    os.close(create_private(self._path, like=self._owned_like))
+                    os.close(create_private(self._path, like=self._file or self._path.parent))
                 os.utime(self._path, follow_symlinks=False)
         self._messages, self._since = 0, now
 

@@ -22,7 +22,7 @@ def test_only_fast_mail_is_a_rush_and_it_passes(tmp_path, monkeypatch):
         clock[0] += 1
         service.announce()
         assert job.is_on == expected
-    file = tmp_path / "model.db.rush"
+    [file] = set(tmp_path.iterdir()) - {tmp_path / "model.db"}
     assert file.stat().st_mode & 0o777 == 0o600
     os.utime(file, (0, file.stat().st_mtime - 3))
     assert not job.is_on
@@ -47,6 +47,17 @@ def test_root_leaves_the_rush_file_to_the_owner_of_the_database(tmp_path):
     os.chown(tmp_path / "db", 65534, 65534)
     announce_a_rush(f"{tmp_path}/db")
     assert (tmp_path / "db.rush").stat().st_uid == 65534
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+@pytest.mark.parametrize("database", ["db", "folder/db"])
+def test_a_rush_leaves_nothing_where_a_database_was_moved_away(tmp_path, monkeypatch, database):
+    monkeypatch.setattr("mailnb.store.rush._SHORTEST_COUNT_SECONDS", 0)
+    rush = Rush(f"{tmp_path}/{database}")
+    for _ in range(10_000):
+        rush.count_message()
+    rush.announce()
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(
